@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use self::client::{Client, Heard};
 pub use self::provider::{HOST, Provider};
 use crate::operation::Id;
+use crate::policy::token_sha256;
 
 /// The demonstration's policies, in which `token` is the only approver's.
 pub fn policy(token: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, token.as_bytes());
-    include_str!("demo/policy.yaml").replace("DIGEST", &hex::encode(digest))
+    include_str!("demo/policy.yaml").replace("DIGEST", &token_sha256(token))
 }
 
 #[derive(Serialize)]

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::operator::unless_pipe_closed;
+use super::streams;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,8 +23,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "onceward",
         &mut script,
     );
-    match io::stdout().write_all(&script) {
-        Ok(()) => Ok(ExitCode::SUCCESS),
-        Err(error) => unless_pipe_closed(error.into()),
-    }
+    streams::finish(io::stdout().write_all(&script), ExitCode::SUCCESS)
 }

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::operator::print::{self, BOLD, DIM};
-use super::operator::unless_pipe_closed;
+use super::streams;
 use crate::admin::reading::Tone;
 use crate::demo::{self, Provider, Scene, Stage};
 use crate::operation::Proof;
@@ -36,14 +36,10 @@ const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCA
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let played = runtime
-        .enable_all()
-        .build()?
-        .block_on(play(&args, folder.path()));
-    played.map_or_else(unless_pipe_closed, |()| Ok(ExitCode::SUCCESS))
+    streams::finish(play(&args, folder.path()), ExitCode::SUCCESS)
 }
 
+#[tokio::main(flavor = "current_thread")]
 async fn play(args: &Args, folder: &Path) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -109,7 +105,7 @@ fn settings(
 ) -> anyhow::Result<Settings> {
     let policies = folder.join("policy.yaml");
     std::fs::write(&policies, demo::policy(token))?;
-    let route = format!("{}={}", demo::HOST, provider.address).parse();
+    let route = format!("{}={}", demo::HOST, provider.address).parse()?;
     let address = |wanted| Address {
         wanted,
         flexible: false,
@@ -128,7 +124,7 @@ fn settings(
         export_dir: None,
         policies: Some(policies),
         upstream: upstream::Settings {
-            connect_to: vec![route.map_err(|error| anyhow!("{error}"))?],
+            connect_to: vec![route],
             ..Default::default()
         },
         limits: execution::Limits {

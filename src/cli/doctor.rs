@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anstream::println;
 use anyhow::ensure;
 use clap::ValueEnum;
 use serde_json::json;

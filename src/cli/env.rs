@@ -1,11 +1,13 @@
 //! `onceward env`.
 
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::streams;
 use crate::launch::{Environment, Identity, Surroundings, warnings};
 use crate::state::State;
 use crate::tls::Authority;
@@ -58,25 +60,29 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     warnings::print(settings.get("policies").map(AsRef::as_ref));
 
-    if args.json {
-        let pairs = variables
-            .into_iter()
-            .map(|(name, value)| (name, value.into()));
-        println!("{:#}", Value::Object(Map::from_iter(pairs)));
-        return Ok(ExitCode::SUCCESS);
-    }
-    for (name, value) in variables {
-        match args.shell {
-            Shell::Sh => println!("export {name}={}", shlex::try_quote(&value)?),
-            Shell::Fish => {
-                let value = value.replace('\\', r"\\").replace('\'', r"\'");
-                println!("set -gx {name} '{value}';");
-            }
+    let text = match args.json {
+        true => format!("{:#}\n", Value::from_iter(variables)),
+        false => args.shell.script(&variables)?,
+    };
+    streams::finish(io::stdout().write_all(text.as_bytes()), ExitCode::SUCCESS)
+}
+
+impl Shell {
+    fn script(self, variables: &[(String, String)]) -> anyhow::Result<String> {
+        let mut script = String::new();
+        for (name, value) in variables {
+            script += &match self {
+                Self::Sh => format!("export {name}={}\n", shlex::try_quote(value)?),
+                Self::Fish => {
+                    let value = value.replace('\\', r"\\").replace('\'', r"\'");
+                    format!("set -gx {name} '{value}';\n")
+                }
+            };
         }
+        script += match self {
+            Self::Sh => "unset ONCEWARD_TOKEN\n",
+            Self::Fish => "set -e ONCEWARD_TOKEN; true\n",
+        };
+        Ok(script)
     }
-    match args.shell {
-        Shell::Sh => println!("unset ONCEWARD_TOKEN"),
-        Shell::Fish => println!("set -e ONCEWARD_TOKEN; true"),
-    }
-    Ok(ExitCode::SUCCESS)
 }

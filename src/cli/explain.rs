@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use anstream::println;
 use anyhow::{Context, anyhow, bail};
 use humantime::format_duration;
 use serde_json::{Value, json};
@@ -26,8 +27,14 @@ pub struct Args {
     /// The method [default: POST with a body, else GET]
     #[arg(short = 'X', long, env = "ONCEWARD_METHOD")]
     method: Option<String>,
-    /// A header, as `Name: value`
-    #[arg(short = 'H', long, env = "ONCEWARD_HEADER")]
+    /// A header, as `Name: value` (repeatable; one a line in the variable)
+    #[arg(
+        short = 'H',
+        long,
+        env = "ONCEWARD_HEADER",
+        hide_env_values = true,
+        value_delimiter = '\n'
+    )]
     header: Vec<String>,
     /// The body, as JSON or a form, or @FILE
     #[arg(
@@ -35,6 +42,7 @@ pub struct Args {
         long,
         visible_alias = "body",
         env = "ONCEWARD_DATA",
+        hide_env_values = true,
         allow_hyphen_values = true
     )]
     data: Vec<String>,
@@ -120,7 +128,7 @@ impl Args {
             .collect::<anyhow::Result<Vec<_>>>()?
             .join("&");
         let mut headers = std::collections::BTreeMap::new();
-        for header in &self.header {
+        for header in self.header.iter().filter(|line| !line.trim().is_empty()) {
             let (name, value) = header
                 .split_once(':')
                 .context("write a header as `Name: value`")?;

@@ -7,7 +7,7 @@ mod openapi;
 mod route;
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use url::Url;
 
+use super::streams;
 use crate::policy::Policies;
 use draft::Draft;
 
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(long, short, env = "ONCEWARD_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
     /// Believe an MCP server that calls a tool read-only
-    #[arg(long, env = "ONCEWARD_TRUST_HINTS")]
+    #[arg(long, env = "ONCEWARD_TRUST_HINTS", value_parser = clap::builder::BoolishValueParser::new())]
     trust_hints: bool,
     #[command(flatten)]
     connection: listing::Connection,
@@ -50,21 +51,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 args.trust_hints,
             )?
         }
-        Err(_) => from_file(&args).with_context(|| args.source.clone())?,
+        Err(_) => from_file(&args).with_context(|| streams::name(args.source.as_ref()))?,
     };
     let text = draft.render(args.prefix.as_deref());
     if let Err(errors) = Policies::parse("draft", &text) {
         bail!("this source cannot be written as a policy:\n{errors}");
     }
-    match &args.output {
-        None => io::stdout().write_all(text.as_bytes())?,
-        Some(path) => {
-            File::create_new(path)
-                .and_then(|mut file| file.write_all(text.as_bytes()))
-                .with_context(|| format!("cannot create {}", path.display()))?;
-            eprintln!("Wrote {}. Read it before you use it.", path.display());
-        }
-    }
+    let Some(path) = &args.output else {
+        return streams::finish(io::stdout().write_all(text.as_bytes()), ExitCode::SUCCESS);
+    };
+    File::create_new(path)
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot create {}", path.display()))?;
+    eprintln!("Wrote {}. Read it before you use it.", path.display());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -78,7 +77,8 @@ fn from_file(args: &Args) -> anyhow::Result<Draft> {
         tools: Option<IgnoredAny>,
     }
 
-    let text = read(Path::new(&args.source))?;
+    let text = streams::read(Path::new(&args.source), MAX_INPUT)?;
+    ensure!(!text.trim().is_empty(), "it is empty");
     let tools = if text.trim_start().starts_with('[') {
         parse(&text)?
     } else {
@@ -97,26 +97,6 @@ fn from_file(args: &Args) -> anyhow::Result<Draft> {
         .as_ref()
         .context("a tool list does not say where its server is: add --url https://HOST/PATH")?;
     mcp::draft(tools, url, args.trust_hints)
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let source: Box<dyn Read> = match path == Path::new("-") {
-        true => Box::new(io::stdin()),
-        false => Box::new(File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    source.take(MAX_INPUT as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= MAX_INPUT,
-        "it is over {} MiB",
-        MAX_INPUT >> 20
-    );
-    let mut text = String::from_utf8(bytes).context("save it as UTF-8")?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    ensure!(!text.trim().is_empty(), "it is empty");
-    Ok(text)
 }
 
 /// YAML readers refuse some valid JSON, such as escaped surrogate pairs.

@@ -1,14 +1,14 @@
 //! `onceward inject`.
 
 use std::env;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde_json::{Map, Value};
 
+use super::streams;
 use crate::inject::manifest::Manifests;
 use crate::inject::{self, Journal, Settings, capture};
 use crate::launch;
@@ -89,12 +89,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         )?;
         return Ok(ExitCode::SUCCESS);
     };
-    let manifests = read(&file)
+    let manifests = streams::read(&file, MAX_INPUT)
         .and_then(|source| Manifests::inject(&source, &args.sidecar.into()))
-        .with_context(|| match file.to_str() {
-            Some("-") => "standard input".to_owned(),
-            _ => file.display().to_string(),
-        })?;
+        .with_context(|| streams::name(&file))?;
     for warning in &manifests.warnings {
         eprintln!("warning: {warning}");
     }
@@ -103,23 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         manifests.to_yaml()?
     };
-    io::stdout().write_all(output.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn read(file: &Path) -> anyhow::Result<String> {
-    let input: Box<dyn Read> = match file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(file)?),
-    };
-    let mut bytes = Vec::new();
-    input.take(MAX_INPUT + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_INPUT,
-        "it is larger than {} MiB: split it",
-        MAX_INPUT >> 20
-    );
-    String::from_utf8(bytes).context("it is not saved as UTF-8")
+    streams::finish(io::stdout().write_all(output.as_bytes()), ExitCode::SUCCESS)
 }
 
 fn variables(
@@ -136,4 +117,4 @@ fn variables(
 
 /// The limit leaves room for the bodies that `serve` may buffer by default.
 const RESOURCES: &str = r#"{"requests":{"cpu":"25m","memory":"64Mi"},"limits":{"memory":"512Mi"}}"#;
-const MAX_INPUT: u64 = 32 << 20;
+const MAX_INPUT: usize = 32 << 20;

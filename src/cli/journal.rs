@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::serve::StorageArgs;
+use super::flags::StorageArgs;
 use crate::journal::Journal;
 use crate::state::State;
 
@@ -43,7 +43,8 @@ struct Transfer {
     upstream_ca: Vec<PathBuf>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (Verb::Export(transfer) | Verb::Import(transfer)) = &args.verb;
     let storage = transfer.storage.storage(Duration::MAX)?;
     let state = State::locate(storage.state.clone())?;
@@ -61,24 +62,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             state.root().display()
         ),
     }
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(async {
-            let (_, _, journal) = storage.open(&transfer.upstream_ca).await?;
-            let done = match args.verb {
-                Verb::Export(_) => export(&journal, file)
-                    .await
-                    .map(|records| ("exported", records)),
-                Verb::Import(_) => import(&journal, file)
-                    .await
-                    .map(|records| ("imported", records)),
-            };
-            journal.close().await;
-            let (verb, records) = done?;
-            eprintln!("{verb} {records} records");
-            Ok(ExitCode::SUCCESS)
-        })
+    let (_, _, journal) = storage.open(&transfer.upstream_ca).await?;
+    let (verb, records) = match args.verb {
+        Verb::Export(_) => ("exported", export(&journal, file).await),
+        Verb::Import(_) => ("imported", import(&journal, file).await),
+    };
+    journal.close().await;
+    eprintln!("{verb} {} records", records?);
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn export(journal: &Journal, file: Option<&Path>) -> anyhow::Result<u64> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 
 use super::operator::print::{self, Table};
-use super::operator::{self, Api, Connection, Refused};
+use super::operator::{self, Api, Connection, refusal};
 use crate::admin::{Listing, PAGE_LIMIT, Search, reading};
 use crate::operation::{Id, Proof, Status};
 
@@ -180,10 +180,6 @@ async fn follow(api: &Api, search: &Search, limit: usize, json: bool) -> anyhow:
             }
         }
     }
-}
-
-fn refusal(error: &anyhow::Error) -> Option<http::StatusCode> {
-    error.downcast_ref().map(|refused: &Refused| refused.status)
 }
 
 struct Follower {

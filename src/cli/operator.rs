@@ -2,7 +2,7 @@
 
 pub mod print;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,6 +16,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::streams;
 use crate::admin::{self, Endpoint, reading};
 use crate::operation::Proof;
 use crate::state::{self, ADMIN_TOKEN, State};
@@ -45,37 +46,30 @@ pub struct Api {
 /// The API understood, and said no.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", Printable(message))]
-pub struct Refused {
-    pub status: StatusCode,
+struct Refused {
+    status: StatusCode,
     message: String,
 }
 
 impl Connection {
     /// Runs a verb, and gives each kind of refusal its own exit code.
-    pub fn run(
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn run(
         self,
         verb: impl AsyncFnOnce(&Api) -> anyhow::Result<ExitCode>,
     ) -> anyhow::Result<ExitCode> {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let work = async {
-            let api = Api::new(self.endpoint()?, self.token()?)?;
-            verb(&api).await
-        };
-        runtime
-            .enable_all()
-            .build()?
-            .block_on(work)
-            .or_else(|error| {
-                let code = match error.downcast_ref().map(|it: &Refused| it.status.as_u16()) {
-                    Some(400) => 2,
-                    Some(404) => 3,
-                    Some(401 | 403) => 4,
-                    Some(409) => 5,
-                    _ => return unless_pipe_closed(error),
-                };
-                eprintln!("error: {error}");
-                Ok(ExitCode::from(code))
-            })
+        let api = Api::new(self.endpoint()?, self.token()?)?;
+        verb(&api).await.or_else(|error| {
+            let code = match refusal(&error).map(|status| status.as_u16()) {
+                Some(400) => 2,
+                Some(404) => 3,
+                Some(401 | 403) => 4,
+                Some(409) => 5,
+                _ => return streams::finish(Err(error), ExitCode::SUCCESS),
+            };
+            eprintln!("error: {error}");
+            Ok(ExitCode::from(code))
+        })
     }
 
     fn endpoint(&self) -> anyhow::Result<Endpoint> {
@@ -105,7 +99,7 @@ impl Connection {
             None => {
                 let path = State::locate(self.state.clone())?.path(ADMIN_TOKEN);
                 std::fs::read_to_string(&path).with_context(|| {
-                    format!("there is no --token, and {} is unread", path.display())
+                    format!("there is no --token, and {} cannot be read", path.display())
                 })?
             }
         };
@@ -113,17 +107,14 @@ impl Connection {
     }
 }
 
-/// A reader such as `head` that has had enough is no failure.
-pub fn unless_pipe_closed(error: anyhow::Error) -> anyhow::Result<ExitCode> {
-    match error.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::BrokenPipe) => Ok(ExitCode::SUCCESS),
-        _ => Err(error),
-    }
+/// The status with which the API refused, if that is what went wrong.
+pub fn refusal(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref().map(|refused: &Refused| refused.status)
 }
 
 impl Api {
     /// It dials the listener itself, whatever `HTTP_PROXY` says.
-    pub fn new(endpoint: Endpoint, token: String) -> anyhow::Result<Self> {
+    fn new(endpoint: Endpoint, token: String) -> anyhow::Result<Self> {
         Ok(Self {
             endpoint,
             upstream: Upstream::new(upstream::Settings::default())?,
@@ -135,7 +126,7 @@ impl Api {
         self.parse(&self.send(Method::GET, path, Bytes::new()).await?)
     }
 
-    pub async fn decide(&self, id: &str, verb: &str, body: Value) -> anyhow::Result<Proof> {
+    async fn decide(&self, id: &str, verb: &str, body: Value) -> anyhow::Result<Proof> {
         let path = format!("{}/{verb}", execution(id));
         self.parse(
             &self

@@ -45,10 +45,11 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
     let mut keeper = Lease::keeper(&state, &proxy.typed)?;
     let surroundings = Surroundings::read(&state, proxy.values.listen);
-    if let (Surroundings::Upstream(url), None) = (&surroundings, &proxy.values.upstream_proxy) {
+    let parent = &mut proxy.values.upstream.upstream_proxy;
+    if let (Surroundings::Upstream(url), None) = (&surroundings, &parent) {
         // In a variable, because every user can read a command line.
         keeper.env("ONCEWARD_UPSTREAM_PROXY", url);
-        proxy.values.upstream_proxy = Some(url.clone());
+        *parent = Some(url.clone());
         proxy.given.push("upstream-proxy".into());
     }
     let lease = Lease::acquire(&state, keeper, |line| drop(io::stderr().write_all(line)))?;

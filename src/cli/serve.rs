@@ -8,15 +8,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
 use humantime::parse_duration;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::server::{Address, Server, Settings, Storage};
-use crate::{admin, execution, telemetry, upstream};
+use super::flags::{StorageArgs, UpstreamArgs};
+use crate::server::{Address, Server, Settings};
+use crate::{admin, execution, telemetry};
 
 #[derive(Clone, clap::Args)]
 pub struct Args {
@@ -58,33 +58,8 @@ pub struct Args {
     )]
     pub export_dir: Option<PathBuf>,
 
-    /// Further roots to trust for providers and PostgreSQL, in PEM
-    #[arg(
-        long,
-        env = "ONCEWARD_UPSTREAM_CA",
-        value_name = "FILE",
-        value_delimiter = ',',
-        help_heading = "Upstream"
-    )]
-    pub upstream_ca: Vec<PathBuf>,
-    /// The proxy that all traffic leaves through
-    #[arg(
-        long,
-        env = "ONCEWARD_UPSTREAM_PROXY",
-        value_name = "URL",
-        hide_env_values = true,
-        help_heading = "Upstream"
-    )]
-    pub upstream_proxy: Option<String>,
-    /// Dial ADDR for HOST, whatever DNS says
-    #[arg(
-        long,
-        env = "ONCEWARD_CONNECT_TO",
-        value_name = "HOST[:PORT]=ADDR[:PORT]",
-        value_delimiter = ',',
-        help_heading = "Upstream"
-    )]
-    pub connect_to: Vec<String>,
+    #[command(flatten)]
+    pub upstream: UpstreamArgs,
 
     /// The largest body of a matched request
     #[arg(
@@ -186,35 +161,6 @@ pub struct Args {
     pub supervised: bool,
 }
 
-#[derive(Clone, clap::Args)]
-pub struct StorageArgs {
-    /// The folder of the journal, the CA and the secrets [default: ~/.local/state/onceward]
-    #[arg(
-        long,
-        env = "ONCEWARD_STATE",
-        value_name = "DIR",
-        help_heading = "Storage"
-    )]
-    pub state: Option<PathBuf>,
-    /// Keep the journal in PostgreSQL, shared between replicas
-    #[arg(
-        long,
-        env = "ONCEWARD_JOURNAL",
-        value_name = "postgres://…",
-        hide_env_values = true,
-        help_heading = "Storage"
-    )]
-    pub journal: Option<String>,
-    /// The installation secret, which every replica must share [default: the state folder's]
-    #[arg(
-        long,
-        env = "ONCEWARD_SECRET_FILE",
-        value_name = "FILE",
-        help_heading = "Storage"
-    )]
-    pub secret_file: Option<PathBuf>,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LogFormat {
     Text,
@@ -283,28 +229,6 @@ async fn serve(args: &Args, settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl StorageArgs {
-    pub fn storage(&self, retention: Duration) -> anyhow::Result<Storage> {
-        if let Some(url) = &self.journal {
-            let schemes = ["postgres://", "postgresql://"];
-            ensure!(
-                schemes.iter().any(|it| url.starts_with(it)),
-                "--journal takes a URL that starts with postgres://"
-            );
-            ensure!(
-                self.secret_file.is_some(),
-                "--journal needs --secret-file, with one secret for all replicas"
-            );
-        }
-        Ok(Storage {
-            state: self.state.clone(),
-            postgres: self.journal.clone(),
-            secret_file: self.secret_file.clone(),
-            retention,
-        })
-    }
-}
-
 impl Args {
     pub fn server(&self) -> anyhow::Result<Settings> {
         let bytes = |size: ByteSize| usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
@@ -312,18 +236,6 @@ impl Args {
             wanted,
             flexible: self.supervised && wanted == default,
         };
-        // Parsed here, since clap would repeat a bad value, password and all.
-        let parent = self
-            .upstream_proxy
-            .as_deref()
-            .filter(|url| !url.is_empty())
-            .map(str::parse)
-            .transpose();
-        let connect_to = self
-            .connect_to
-            .iter()
-            .map(|pair| pair.parse())
-            .collect::<Result<_, _>>();
         let slack = self.notify_format == NotifyFormat::Slack;
         Ok(Settings {
             listen: (!self.admin_only).then(|| address(self.listen, LISTEN)),
@@ -333,16 +245,7 @@ impl Args {
             ca_dir: self.ca_dir.clone(),
             export_dir: self.export_dir.clone(),
             policies: self.policies.clone(),
-            upstream: upstream::Settings {
-                extra_roots: self.upstream_ca.clone(),
-                parent: parent
-                    .map_err(|error| anyhow!("{error}"))
-                    .context("--upstream-proxy")?,
-                connect_to: connect_to
-                    .map_err(|error| anyhow!("{error}"))
-                    .context("--connect-to")?,
-                own: Vec::new(),
-            },
+            upstream: self.upstream.settings()?,
             limits: execution::Limits {
                 body: bytes(self.max_body),
                 answer: bytes(self.max_answer),
@@ -370,14 +273,18 @@ impl Args {
         };
         let digest = |secret: &String| blake3::hash(secret.as_bytes()).to_hex()[..16].to_owned();
         let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
+        let upstream = &self.upstream;
         let flags = [
             ("policies", self.policies.as_ref().map(path)),
             (
                 "upstream-ca",
-                list(self.upstream_ca.iter().map(path).collect()),
+                list(upstream.upstream_ca.iter().map(path).collect()),
             ),
-            ("upstream-proxy", self.upstream_proxy.as_ref().map(digest)),
-            ("connect-to", list(self.connect_to.clone())),
+            (
+                "upstream-proxy",
+                upstream.upstream_proxy.as_ref().map(digest),
+            ),
+            ("connect-to", list(upstream.connect_to.clone())),
             ("journal", self.storage.journal.as_ref().map(digest)),
             ("secret-file", self.storage.secret_file.as_ref().map(path)),
             ("ca-dir", self.ca_dir.as_ref().map(path)),

@@ -10,6 +10,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::operator::{self, Connection, print};
+use super::streams;
 use crate::admin::signing::PublicKey;
 use crate::operation::{FinalOutcome, Proof, Status};
 
@@ -57,16 +58,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         let proof: Proof = api.get(&path).await?;
-        match args.json {
-            true => print::json(&mut std::io::stdout(), &proof)?,
-            false => print::proof(&mut out, &proof)?,
-        }
-        Ok(ExitCode::from(match (proof.status, proof.final_outcome) {
+        let written = match args.json {
+            true => print::json(&mut std::io::stdout(), &proof),
+            false => print::proof(&mut out, &proof),
+        };
+        let code = match (proof.status, proof.final_outcome) {
             _ if !args.exit_code => 0,
             (Status::PendingApproval | Status::Approved | Status::Interim, _) => 11,
             (_, FinalOutcome::Succeeded | FinalOutcome::AlreadySucceeded) => 0,
             (_, FinalOutcome::NotExecuted) => 10,
             (_, FinalOutcome::Unknown) => 11,
-        }))
+        };
+        streams::finish(written, code.into())
     })
 }

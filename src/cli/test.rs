@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use anstream::println;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 

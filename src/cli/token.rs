@@ -3,11 +3,10 @@
 use std::process::ExitCode;
 
 use anstream::println;
-use anyhow::anyhow;
-use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
 use crate::policy::token_sha256;
+use crate::state::random_token;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,10 +19,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let random = generate::<[u8; 32]>(&SystemRandom::new());
-    let random = random.map_err(|_| anyhow!("the system gave no random bytes"))?;
     // Hex needs no escaping in a header, a shell or a proxy URL.
-    let token = format!("ow_{}", hex::encode(random.expose()));
+    let token = format!("ow_{}", random_token());
     let digest = token_sha256(&token);
     // A JSON string is a YAML string, whatever the name holds.
     let name = json!(args.name);

@@ -1,14 +1,15 @@
 //! `onceward verify`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::builder::BoolishValueParser;
 
-use super::operator::{print, unless_pipe_closed};
+use super::operator::print;
+use super::streams;
 use crate::admin::reading::Tone;
 use crate::admin::signing::{PublicKey, Statement};
 use crate::telemetry::Printable;
@@ -34,28 +35,14 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let key: PublicKey = (args.public_key.parse())
         .or_else(|error| fs::read_to_string(&args.public_key).or(Err(error))?.parse())?;
-    let name = args.file.display();
-    let input: Box<dyn Read> = match args.file.as_os_str() == "-" {
-        true => Box::new(io::stdin()),
-        false => Box::new(File::open(&args.file).with_context(|| format!("cannot open {name}"))?),
-    };
-    let text = io::read_to_string(input.take(LIMIT + 1));
-    let text = text.with_context(|| format!("cannot read {name} as UTF-8 text"))?;
-    ensure!(
-        text.len() as u64 <= LIMIT,
-        "{name} is too large to be a proof"
-    );
-    let statement = key
-        .verify(&text)
-        .with_context(|| format!("{name} is NOT verified"))?;
-    match args.json {
+    let statement = streams::read(&args.file, LIMIT)
+        .and_then(|text| key.verify(&text))
+        .with_context(|| format!("{} is NOT verified", streams::name(&args.file)))?;
+    let written = match args.json {
         true => print::json(&mut io::stdout(), &statement),
         false => report(&statement, &key),
-    }
-    .map_or_else(
-        |error| unless_pipe_closed(error.into()),
-        |()| Ok(ExitCode::SUCCESS),
-    )
+    };
+    streams::finish(written, ExitCode::SUCCESS)
 }
 
 fn report(statement: &Statement, key: &PublicKey) -> io::Result<()> {
@@ -71,4 +58,4 @@ fn report(statement: &Statement, key: &PublicKey) -> io::Result<()> {
     )
 }
 
-const LIMIT: u64 = 64 << 20;
+const LIMIT: usize = 64 << 20;

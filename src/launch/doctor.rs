@@ -195,9 +195,7 @@ pub fn examine(runtimes: &[Runtime]) -> anyhow::Result<Vec<Check>> {
         &["--listen=127.0.0.1:0".into(), "--admin=127.0.0.1:0".into()],
     )?;
     forget_settings(&mut keeper);
-    keeper
-        .env("ONCEWARD_POLICIES", state.path("policy.yaml"))
-        .env_remove("RUST_LOG");
+    keeper.env("ONCEWARD_POLICIES", state.path("policy.yaml"));
     let (lines, log) = mpsc::channel();
     let log = move || log.try_iter().collect::<String>();
     let keep = move |line: &[u8]| drop(lines.send(String::from_utf8_lossy(line).into_owned()));

@@ -1,6 +1,5 @@
 //! Asks a running MCP server for its tools, over Streamable HTTP with a session or without.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -13,9 +12,10 @@ use url::{Position, Url};
 
 use super::MAX_INPUT;
 use super::mcp::{Page, Tool};
+use crate::cli::flags::UpstreamArgs;
 use crate::message::mcp::Verdict;
 use crate::message::{Body, Scheme, Target, sse};
-use crate::upstream::{self, ConnectTo, Delivery, Upstream};
+use crate::upstream::{Delivery, Upstream};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reaching an MCP server")]
@@ -29,42 +29,17 @@ pub struct Connection {
         value_delimiter = '\n'
     )]
     header: Vec<String>,
-    /// Further root certificates to trust, as PEM
-    #[arg(long, env = "ONCEWARD_UPSTREAM_CA", value_name = "FILE")]
-    upstream_ca: Vec<PathBuf>,
-    /// A proxy to go through
-    #[arg(
-        long,
-        env = "ONCEWARD_UPSTREAM_PROXY",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    upstream_proxy: Option<String>,
-    /// Dial another address for a host
-    #[arg(
-        long,
-        env = "ONCEWARD_CONNECT_TO",
-        value_delimiter = ',',
-        value_name = "HOST[:PORT]=ADDR[:PORT]"
-    )]
-    connect_to: Vec<ConnectTo>,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
 }
 
-pub fn fetch(url: &Url, connection: Connection) -> anyhow::Result<Vec<Tool>> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
-        let mut client = Client::new(url, connection)?;
-        let tools = timeout_at(client.deadline, client.tools()).await;
-        let tools = tools.unwrap_or_else(|_| bail!("it took over {} s", PATIENCE.as_secs()));
-        tools.with_context(|| {
-            format!(
-                "cannot list the tools of the MCP server at {}",
-                client.target
-            )
-        })
-    })
+#[tokio::main(flavor = "current_thread")]
+pub async fn fetch(url: &Url, connection: Connection) -> anyhow::Result<Vec<Tool>> {
+    let mut client = Client::new(url, connection)?;
+    let tools = timeout_at(client.deadline, client.tools()).await;
+    let tools = tools.unwrap_or_else(|_| bail!("it took over {} s", PATIENCE.as_secs()));
+    let server = client.target;
+    tools.with_context(|| format!("cannot list the tools of the MCP server at {server}"))
 }
 
 struct Client {
@@ -119,15 +94,7 @@ impl Client {
         };
         let authority = url[Position::BeforeHost..Position::AfterPort].parse()?;
         Ok(Self {
-            upstream: Upstream::new(upstream::Settings {
-                extra_roots: connection.upstream_ca,
-                parent: connection
-                    .upstream_proxy
-                    .map(|text| text.parse())
-                    .transpose()?,
-                connect_to: connection.connect_to,
-                own: Vec::new(),
-            })?,
+            upstream: Upstream::new(connection.upstream.settings()?)?,
             target: Target::new(scheme, &authority).context("the URL has no host")?,
             uri: url[Position::BeforePath..Position::AfterQuery].parse()?,
             headers,

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::{tools_of, with_file};
 use crate::support::{
-    Body, Origin, Output, Protocol, Provider, Proxy, Seen, Step, ca_pem, channel, reply,
+    Body, Origin, Output, Protocol, Provider, Proxy, Seen, Step, ca_pem, channel, command, finish,
+    reply,
 };
 
 fn tools() -> Value {
@@ -175,6 +176,31 @@ async fn a_saved_list_is_read_in_each_shape() {
             .await
             .failed()
             .contains("one page")
+    );
+}
+
+#[tokio::test]
+async fn variables_are_read_as_other_commands_read_them() {
+    let origin = Origin::start(Protocol::Http1, async |request| {
+        let seen = Seen::read(request).await?;
+        Ok(reply(200, result(&seen, json!({"tools": tools()}))))
+    });
+    let roots = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&roots, ca_pem()).unwrap();
+    let mut init = command(&["init", "https://mcp.acme.test/mcp"]);
+    init.env(
+        "ONCEWARD_CONNECT_TO",
+        format!("mcp.acme.test={}", origin.addr),
+    )
+    .env(
+        "ONCEWARD_UPSTREAM_CA",
+        format!("{0},{0}", roots.path().display()),
+    )
+    .env("ONCEWARD_UPSTREAM_PROXY", "")
+    .env("ONCEWARD_TRUST_HINTS", "1");
+    assert_eq!(
+        tools_of(finish(init).await.ok()).await[0]["class"],
+        "read-only"
     );
 }
 

@@ -202,6 +202,38 @@ async fn a_signed_proof_verifies_only_unchanged_and_under_its_own_key() {
 }
 
 #[tokio::test]
+async fn a_reader_that_has_left_changes_no_exit_code() {
+    let rig = Rig::start().await;
+    let id = rig.unknown(json!({})).await;
+    for (args, code) in [
+        (&["show", &id, "--exit-code"][..], 11),
+        (&["ls"], 0),
+        (&["env"], 0),
+        (&["test"], 0),
+        (&["explain", "https://api.test/"], 0),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = Command::from(command(args));
+        command.env("ONCEWARD_STATE", rig.proxy.setup.state());
+        let status = within("the command", command.stdout(writer).status()).await;
+        assert_eq!(status.unwrap().code(), Some(code), "{args:?}");
+    }
+}
+
+#[tokio::test]
+async fn help_shows_no_secret_from_the_environment() {
+    for verb in ["serve", "run", "env", "explain", "init", "approve"] {
+        let mut help = command(&[verb, "--help"]);
+        for name in "TOKEN AGENT_TOKEN HEADER DATA JOURNAL UPSTREAM_PROXY NOTIFY_URL URL".split(' ')
+        {
+            help.env(format!("ONCEWARD_{name}"), "hunter2");
+        }
+        assert!(!finish(help).await.ok().contains("hunter2"), "{verb}");
+    }
+}
+
+#[tokio::test]
 async fn completions_know_the_verbs() {
     for shell in ["bash", "zsh", "fish"] {
         let script = finish(command(&["completions", shell])).await;
