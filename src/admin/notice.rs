@@ -4,9 +4,8 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::reading::{self, shorten};
+use super::reading::{self, clip, shorten};
 use crate::operation::{Proof, Status};
-use crate::telemetry::Printable;
 
 /// The same on each try, so that a receiver can drop a repeat.
 pub(super) fn event_id(proof: &Proof) -> String {
@@ -27,15 +26,11 @@ pub(super) fn plain(proof: &Proof, link: &str) -> Value {
 /// Whatever an agent or a provider wrote goes in a `plain_text` block, where Slack makes no
 /// mentions, links or formatting.
 pub(super) fn slack(proof: &Proof, link: &str) -> Value {
-    let mut facts = format!("{}\n", shorten(&Printable(&proof.request).to_string(), 300));
+    let mut facts = format!("{}\n", clip(&proof.request, 300));
     let who = [("Agent", &proof.agent_id), ("Workflow", &proof.workflow)];
     for (name, value) in who {
         if let Some(value) = value {
-            let _ = writeln!(
-                facts,
-                "{name}: {}",
-                shorten(&Printable(value).to_string(), 100)
-            );
+            let _ = writeln!(facts, "{name}: {}", clip(value, 100));
         }
     }
     if let Some(reply) = reading::last_reply(proof) {

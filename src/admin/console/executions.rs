@@ -150,7 +150,7 @@ pub(super) async fn workflow(viewer: Viewer, Path(name): Path<String>) -> Page {
         }
     };
     let frame = Frame {
-        title: &parts::clip(&name, 60),
+        title: &reading::clip(&name, 60),
         tab: Tab::Executions,
         refresh: Some(5),
     };

@@ -4,10 +4,10 @@ use maud::{Markup, html};
 
 use super::decide;
 use super::layout::{Frame, Page, Tab};
-use super::parts::{self, clip};
+use super::parts;
 use super::session::Viewer;
 use crate::admin::Search;
-use crate::admin::reading::{self, shorten};
+use crate::admin::reading::{self, clip, shorten};
 use crate::operation::{Proof, Status, Time};
 
 pub(super) async fn page(viewer: Viewer) -> Page {

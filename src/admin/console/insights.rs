@@ -8,9 +8,10 @@ use maud::{Markup, html};
 
 use super::chart;
 use super::layout::{Frame, Page, Tab};
-use super::parts::{self, clip, number, search_path};
+use super::parts::{self, number, search_path};
 use super::session::Viewer;
 use crate::admin::Search;
+use crate::admin::reading::clip;
 use crate::operation::{DecisionKind, Proof, Status};
 use crate::policy::Tool;
 use crate::telemetry::{self, Brief, ToolStats};

@@ -4,9 +4,8 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::admin::Search;
-use crate::admin::reading::{self, Tone, shorten};
+use crate::admin::reading::{self, Tone, clip};
 use crate::operation::{Proof, Status, Time};
-use crate::telemetry::Printable;
 
 /// The style that carries a tone's colour.
 pub(super) fn class(tone: impl Into<Tone>) -> &'static str {
@@ -26,11 +25,6 @@ pub(super) fn badge(status: Status) -> Markup {
 
 pub(super) fn words(name: &str) -> String {
     name.replace('_', " ")
-}
-
-/// Others' text, cut to fit.
-pub(super) fn clip(text: &str, limit: usize) -> String {
-    shorten(&Printable(text).to_string(), limit)
 }
 
 /// With its thousands set apart.

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::admin::reading::{self, Tone, shorten};
+use crate::admin::reading::{self, Tone, clip};
 use crate::operation::{Proof, Status, Time};
 use crate::telemetry::{Brief, Printable};
 
@@ -74,14 +74,13 @@ impl Table {
 }
 
 fn cells(proof: &Proof, now: Time) -> [String; 7] {
-    let text = |text: &str, limit| shorten(&Printable(text).to_string(), limit);
     [
         reading::short_id(proof.execution_id),
         reading::age(now.since(proof.execution_id.created())),
         proof.status.to_string(),
-        text(&proof.tool, 48),
-        text(proof.agent_id.as_deref().unwrap_or("-"), 32),
-        text(proof.workflow.as_deref().unwrap_or("-"), 32),
+        clip(&proof.tool, 48),
+        clip(proof.agent_id.as_deref().unwrap_or("-"), 32),
+        clip(proof.workflow.as_deref().unwrap_or("-"), 32),
         reading::gist(proof, 80),
     ]
 }
