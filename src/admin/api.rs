@@ -75,6 +75,8 @@ impl Admin {
 struct Decision {
     reason: Option<String>,
     landed: Option<bool>,
+    #[serde(default)]
+    unseen: bool,
 }
 
 async fn approve(admin: Shared, by: Operator, id: Path<String>, body: Bytes) -> Answer<Proof> {
@@ -113,8 +115,13 @@ async fn decide(
             return Err(Problem::invalid(message));
         }
     };
+    if decision.unseen && order != Order::Approve {
+        return Err(Problem::invalid("`unseen` is only for approve"));
+    }
     let reason = decision.reason.unwrap_or_default();
-    let record = admin.decide(by, id, order, &reason).await?;
+    let record = admin
+        .decide(by, id, order, &reason, decision.unseen)
+        .await?;
     Ok(Json(admin.proof(&record)))
 }
 

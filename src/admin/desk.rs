@@ -6,9 +6,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::access::Operator;
-use super::{Admin, Problem};
+use super::{Admin, Problem, reading};
 use crate::journal::Filter;
-use crate::operation::{Id, Order, Proof, Record, Time};
+use crate::operation::{Id, Order, Proof, Record, Status, Time};
 
 /// The query of `GET /v1/executions`. An empty field is an absent one, as forms send them.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -129,12 +129,14 @@ impl Admin {
         Proof::of(record, self.engine.journal().now())
     }
 
+    /// `unseen` says that the operator knows that the record shows only part of the call.
     pub(super) async fn decide(
         &self,
         operator: &Operator,
         name: &str,
         order: Order,
         reason: &str,
+        unseen: bool,
     ) -> Result<Record, Problem> {
         operator.may(order, &self.engine.policies())?;
         if reason.chars().count() > REASON_LIMIT {
@@ -144,7 +146,12 @@ impl Admin {
         let reason = Some(reason.trim()).filter(|reason| !reason.is_empty());
         let id = self.complete(name).await?;
         let obey = |record: &mut Record, now| {
+            let pending = order == Order::Approve && record.status() == Status::PendingApproval;
+            if pending && !unseen && reading::is_partial(&Proof::of(record, now)) {
+                return (false, Err(NOT_SHOWN.to_owned()));
+            }
             let result = record.obey(order, operator.name(), reason, now);
+            let result = result.map_err(|why| why.to_string());
             (result.is_ok(), result)
         };
         let updated = self.engine.journal().update(id, obey).await?;
@@ -193,6 +200,8 @@ fn missing(name: &str) -> Problem {
 }
 
 pub(super) const REASON_LIMIT: usize = 1000;
+const NOT_SHOWN: &str = "part of the call is NOT shown, because it was too large to store or is \
+    not text. To approve it all the same, add --unseen (in the API, `\"unseen\": true`)";
 
 #[cfg(test)]
 mod tests {

@@ -51,7 +51,18 @@ paths:
       operationId: approveExecution
       summary: Approve a pending call
       description: Needs an approver's token. The call runs if it is still held, or when the agent sends it again.
-      requestBody: {$ref: "#/components/requestBodies/Ruling"}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                reason: {$ref: "#/components/schemas/Reason"}
+                unseen:
+                  type: boolean
+                  default: false
+                  description: Must be true to approve a call of which the record shows only a part.
       responses:
         "200": {$ref: "#/components/responses/Proof"}
         default: {$ref: "#/components/responses/Problem"}
@@ -61,7 +72,14 @@ paths:
       operationId: denyExecution
       summary: Deny a pending call
       description: Needs an approver's token. The agent is told the reason.
-      requestBody: {$ref: "#/components/requestBodies/Ruling"}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                reason: {$ref: "#/components/schemas/Reason"}
       responses:
         "200": {$ref: "#/components/responses/Proof"}
         default: {$ref: "#/components/responses/Problem"}
@@ -126,15 +144,6 @@ components:
       required: true
       description: An execution's id, or a start of it that no other shares.
       schema: {type: string, pattern: "^[0-9a-fA-F]{4,24}$"}
-  requestBodies:
-    Ruling:
-      content:
-        application/json:
-          schema:
-            type: object
-            additionalProperties: false
-            properties:
-              reason: {$ref: "#/components/schemas/Reason"}
   responses:
     Proof:
       description: The record as it now stands.

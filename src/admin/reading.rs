@@ -65,6 +65,11 @@ pub fn verdict(proof: &Proof) -> &'static str {
 /// act, this speaks to them.
 pub fn advice(proof: &Proof) -> String {
     let text = match (proof.status, proof.retry) {
+        (Status::PendingApproval, _) if is_partial(proof) => {
+            "Nothing has been sent. Part of this call is NOT shown, because it was too large to \
+             store or is not text, and that part may say anything. Deny it, unless you know from \
+             elsewhere what it holds: if you approve it unseen, all of it is sent."
+        }
         (Status::PendingApproval, _) => {
             "Nothing has been sent. If you approve, it runs once, with exactly these parameters: \
              now if the agent is still waiting, or else when the agent sends it again."
@@ -83,6 +88,30 @@ pub fn advice(proof: &Proof) -> String {
         .unwrap_or(&proof.guidance),
     };
     text.to_owned()
+}
+
+/// Whether some of the call was left out of its record, other than by redaction. It goes by the
+/// notes that stand in for what is missing: an agent that imitates one only invites more care.
+pub fn is_partial(proof: &Proof) -> bool {
+    fn is_note(text: &str) -> bool {
+        let endings = [
+            " more bytes]",
+            " more are not stored]",
+            " bytes that are not JSON or a form]",
+        ];
+        endings.iter().any(|ending| text.ends_with(ending))
+    }
+    fn has_note(value: &Value) -> bool {
+        match value {
+            Value::String(text) => is_note(text),
+            Value::Array(items) => items.iter().any(has_note),
+            Value::Object(members) => members
+                .iter()
+                .any(|(name, it)| is_note(name) || has_note(it)),
+            _ => false,
+        }
+    }
+    is_note(&proof.request) || has_note(&proof.params)
 }
 
 /// What identifies the operation, by name.

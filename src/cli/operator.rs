@@ -188,10 +188,11 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub fn make(self, verb: &str, landed: Option<bool>) -> anyhow::Result<ExitCode> {
+    /// `field` is what the verb adds to the request's body.
+    pub fn make(self, verb: &str, field: Option<(&str, bool)>) -> anyhow::Result<ExitCode> {
         let mut body = json!({"reason": self.reason});
-        if let Some(landed) = landed {
-            body["landed"] = landed.into();
+        if let Some((name, value)) = field {
+            body[name] = value.into();
         }
         self.connection.run(async |api| {
             let proof = api.decide(&self.id, verb, body).await?;

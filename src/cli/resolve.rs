@@ -23,5 +23,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         eprintln!("error: say what you found at the provider: either --landed or --not-landed");
         return Ok(ExitCode::from(2));
     }
-    args.decision.make("resolve", Some(args.landed))
+    args.decision.make("resolve", Some(("landed", args.landed)))
 }

@@ -122,6 +122,22 @@ scenario("a call that is too long for its card is decided on its own page", asyn
   await sees(page, "denied by on-call");
 });
 
+scenario("a call that is not all shown is approved only knowingly, and denied as any other", async (rig, page) => {
+  const hold = async (body) => (await rig.call("/refunds", { amount: 90000, ...body })).id;
+  const padding = "x ".repeat(600_000);
+  const [wanted, unwanted] = [await hold({ padding, to: "a" }), await hold({ padding, to: "b" })];
+  await signIn(page, APPROVER, `/executions/${wanted}`);
+  await sees(page, "Part of this call is NOT shown");
+  await button(page, "Approve").click();
+  await page.locator("[name=unseen]:invalid:focus").waitFor();
+  await page.getByLabel("not shown").check();
+  await button(page, "Approve").click();
+  await sees(page, "approved by on-call");
+  await page.goto(`/executions/${unwanted}`);
+  await button(page, "Deny").click();
+  await sees(page, "denied by on-call");
+});
+
 scenario("a page on another port of the same host cannot decide", async (rig, page) => {
   const { id } = await rig.call("/refunds", { amount: 90000 });
   await signIn(page, APPROVER);

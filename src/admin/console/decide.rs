@@ -10,8 +10,8 @@ use serde::Deserialize;
 use super::layout::Failure;
 use super::parts::record_path;
 use super::session::{self, Viewer};
-use crate::admin::Problem;
 use crate::admin::desk::REASON_LIMIT;
+use crate::admin::{Problem, reading};
 use crate::operation::{Order, Proof, Status};
 
 /// The status that allows an order, the order's name in the form, and its button.
@@ -44,6 +44,7 @@ pub(super) fn form(viewer: &Viewer, proof: &Proof) -> Markup {
         };
     }
     let open = proof.attempts.iter().any(|it| it.result.is_none());
+    let unseen = *first == Order::Approve && reading::is_partial(proof);
     html! {
         form.decide method="post" action=(record_path(proof)) {
             // Enter in a field presses a form's first button, and must not decide anything.
@@ -54,9 +55,16 @@ pub(super) fn form(viewer: &Viewer, proof: &Proof) -> Markup {
             noscript {
                 input type="password" name="token" aria-label="Token" placeholder="Your token" required;
             }
+            @if unseen {
+                label.unseen {
+                    input type="checkbox" name="unseen" value="true" required;
+                    "I approve the part that is not shown too"
+                }
+            }
             @for (_, order, value, label) in choices {
                 @let barred = open && *order == Order::NotLanded;
                 button.primary[*order == Order::Approve] name="order" value=(value) disabled[barred]
+                    formnovalidate[unseen && *order == Order::Deny]
                     title=[barred.then_some("An attempt is still open, and may yet land")] { (label) }
             }
         }
@@ -70,6 +78,7 @@ pub(super) struct Submission {
     reason: String,
     key: String,
     token: String,
+    unseen: bool,
 }
 
 pub(super) async fn submit(
@@ -88,7 +97,7 @@ pub(super) async fn submit(
     }
     let choice = CHOICES.iter().find(|choice| choice.2 == form.order);
     let (_, order, ..) = choice.ok_or_else(|| Problem::invalid("no decision was chosen"))?;
-    let decided = (viewer.admin).decide(&viewer.operator, &id, *order, &form.reason);
+    let decided = (viewer.admin).decide(&viewer.operator, &id, *order, &form.reason, form.unseen);
     let id = decided.await?.id;
     Ok(Redirect::to(&format!("/executions/{id}")).into_response())
 }

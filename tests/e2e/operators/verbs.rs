@@ -53,6 +53,43 @@ async fn approve_deny_and_resolve_take_a_prefix_and_exit_by_cause() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_not_all_shown_is_approved_only_knowingly() {
+    let rig = Rig::start().await;
+    let decide = async |args: &[&str]| {
+        rig.proxy
+            .cli(&[args, &["--token", APPROVER]].concat())
+            .await
+    };
+    let long = "x".repeat((1 << 20) + 1);
+    for body in [
+        json!({"note": long}).to_string(),
+        json!({&long: 1}).to_string(),
+        json!({"a": long[100..], "b": long[..200], "amount": 90000}).to_string(),
+        json!([long[100..], long[..200], 90000]).to_string(),
+        "\0binary".to_owned(),
+    ] {
+        let call = rig.proxy.post("http://api.test/refunds").json(&body);
+        let held = call.send().await;
+        let id = held.assert(422, "pending_approval").id();
+        let shown = rig.proxy.cli(&["show", id]).await;
+        assert!(shown.ok().contains("is NOT shown"));
+        let refused = decide(&["approve", id]).await;
+        assert_eq!(refused.code, Some(5));
+        assert!(refused.stderr.contains("--unseen"), "{refused:?}");
+        assert_eq!(rig.proxy.proof(id).await["status"], "pending_approval");
+        decide(&["approve", id, "--unseen"]).await.ok();
+        assert_eq!(rig.proxy.proof(id).await["status"], "approved");
+    }
+    let whole = rig
+        .pending(json!({"note": long[100..], "password": "hunter2"}))
+        .await;
+    decide(&["approve", &whole]).await.ok();
+    decide(&["deny", &rig.pending(json!([long])).await])
+        .await
+        .ok();
+}
+
+#[tokio::test]
 async fn the_proxy_is_found_by_its_state_and_not_through_http_proxy() {
     let mut rig = Rig::start().await;
     let state = rig.proxy.setup.state();
