@@ -12,7 +12,7 @@ use super::{Endpoint, notice};
 use crate::drain::Drain;
 use crate::execution::Engine;
 use crate::journal::Filter;
-use crate::operation::{Announcement, Id, Proof, Record};
+use crate::operation::{Announcement, Id, Proof, Record, Status};
 use crate::telemetry;
 
 pub(super) struct Webhook {
@@ -36,16 +36,19 @@ pub(super) async fn run(webhook: Webhook, engine: Arc<Engine>, drain: Drain) {
         drain,
         senders: Arc::new(Semaphore::new(SENDERS)),
     });
-    let mut older = None;
+    // By status, or each replica would read all the calls that the others have in flight.
+    let mut queues = [(Status::PendingApproval, None), (Status::Unknown, None)];
     loop {
         // One more round after the drain begins, for an agent that ends with its last call.
         let last = announcer.drain.is_stopping();
-        // A round costs two pages however many records wait: the newest, and the next of the rest.
-        let rest = announcer.announce_page(None).await;
-        older = match older.or(rest) {
-            Some(before) => announcer.announce_page(Some(before)).await,
-            None => None,
-        };
+        for (status, older) in &mut queues {
+            // Two pages however many records wait: the newest, and the next of the rest.
+            let rest = announcer.announce_page(*status, None).await;
+            *older = match older.or(rest) {
+                Some(before) => announcer.announce_page(*status, Some(before)).await,
+                None => None,
+            };
+        }
         if last {
             return;
         }
@@ -55,9 +58,10 @@ pub(super) async fn run(webhook: Webhook, engine: Arc<Engine>, drain: Drain) {
 
 impl Announcer {
     /// Returns where the next page begins, if there may be one.
-    async fn announce_page(self: &Arc<Self>, before: Option<Id>) -> Option<Id> {
+    async fn announce_page(self: &Arc<Self>, status: Status, before: Option<Id>) -> Option<Id> {
         let journal = self.engine.journal();
         let filter = Filter {
+            status: Some(status),
             needs_sweeping: true,
             before,
             limit: PAGE,
@@ -103,7 +107,7 @@ impl Announcer {
                 break Announcement::Done;
             };
             tracing::warn!(%id, "the webhook was not notified, and will be tried again: {why}");
-            self.pause(backoff.max(wait).min(LONGEST_WAIT)).await;
+            self.pause(backoff.max(wait).min(CLAIM)).await;
             backoff *= 3;
             if self.drain.is_stopping() {
                 break Announcement::Due;
@@ -163,9 +167,8 @@ impl Announcer {
     }
 }
 
-const ROUND: Duration = Duration::from_millis(250);
+const ROUND: Duration = Duration::from_secs(1);
 const PAGE: usize = 100;
 const SENDERS: usize = 8;
 const CLAIM: Duration = Duration::from_secs(45);
 const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_WAIT: Duration = CLAIM;
