@@ -41,6 +41,7 @@ services:
       GIT_SSL_CAINFO: *bundle
       HTTPLIB2_CA_CERTS: *bundle
       NODE_EXTRA_CA_CERTS: *bundle
+      SYSTEM_WGETRC: /var/run/onceward/wgetrc
       PYTHONPATH: /var/run/onceward/python
       NODE_OPTIONS: --require /var/run/onceward/onceward.cjs
     volumes:

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-use super::files::{WGETRC_VARIABLE, install_under, install_wgetrc};
+use super::files::install_under;
 use super::variables::{Route, variables};
 use crate::state::{self, State};
 use crate::tls::CA_FILE;
@@ -139,7 +139,6 @@ impl Environment {
             no_proxy: Vec::new(),
         };
         let mut all = variables(&route, |name| env::var(name).ok());
-        all.push((WGETRC_VARIABLE.into(), install_wgetrc(&route.dir)?));
         // With these, a `run` inside the agent joins this proxy.
         all.push(("ONCEWARD_STATE".into(), root.into()));
         all.push((PROXY_MARK.into(), proxy.port().to_string()));

@@ -2,49 +2,53 @@
 
 use std::collections::BTreeSet;
 use std::env;
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 
-use super::variables::TRUST;
+use super::variables::{TRUST, WGETRC_VARIABLE};
 
-/// Writes the bundle (the roots in use here, plus those in `ca_pem`) and the shims into `dir`. All may read
-/// them, and no reader sees half a file.
+/// Writes the bundle (the roots in use here, plus those in `ca_pem`), the shims and Wget's settings
+/// into `dir`. All may read them, and no reader sees half a file.
 pub fn install(dir: &Path, ca_pem: &str) -> anyhow::Result<()> {
-    write_all(dir, &bundle(ca_pem)?)
+    write_all(&path::absolute(dir)?, &bundle(ca_pem)?, &system_wgetrc())
 }
 
 /// Installs into a folder of `parent` that is named for its contents, so that agents started with
 /// other roots, or by another version, do not overwrite each other's files.
 pub fn install_under(parent: &Path, ca_pem: &str) -> anyhow::Result<PathBuf> {
-    let bundle = bundle(ca_pem)?;
-    let digest = blake3::hash([&bundle, NODE_SHIM, PYTHON_SHIM].concat().as_bytes());
+    let (bundle, wgetrc) = (bundle(ca_pem)?, system_wgetrc());
+    let digest = blake3::hash(
+        [&bundle, &wgetrc, NODE_SHIM, PYTHON_SHIM]
+            .concat()
+            .as_bytes(),
+    );
     let dir = parent.join(&digest.to_hex()[..12]);
-    write_all(&dir, &bundle)?;
+    write_all(&dir, &bundle, &wgetrc)?;
     Ok(dir)
 }
 
-/// Wget with GnuTLS reads no trust variable. This is its system settings file, plus the bundle in
-/// `dir`.
-pub fn install_wgetrc(dir: &Path) -> anyhow::Result<String> {
-    let ours = format!("\nca_certificate = {}\n", dir.join(BUNDLE_FILE).display());
-    let system = env::var_os(WGETRC_VARIABLE).unwrap_or_else(|| "/etc/wgetrc".into());
-    let theirs = fs::read_to_string(system)
-        .unwrap_or_default()
-        .replace(&ours, "");
-    let path = dir.join("wgetrc");
-    replace(dir, "wgetrc", &(theirs + &ours))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(path.to_string_lossy().into_owned())
+/// Wget's system settings, without what we added if they are already our copy.
+fn system_wgetrc() -> String {
+    let path = env::var_os(WGETRC_VARIABLE).unwrap_or_else(|| "/etc/wgetrc".into());
+    let mut text = read_lossy(path);
+    text.truncate(text.find(WGETRC_ADDITION).unwrap_or(text.len()));
+    text
 }
 
-fn write_all(dir: &Path, bundle: &str) -> anyhow::Result<()> {
+/// A file that cannot be read gave its client nothing either.
+fn read_lossy(path: OsString) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+fn write_all(dir: &Path, bundle: &str, wgetrc: &str) -> anyhow::Result<()> {
     let write = || {
         for folder in [dir.to_owned(), dir.join(PYTHON_DIR)] {
             if !folder.is_dir() {
@@ -54,6 +58,9 @@ fn write_all(dir: &Path, bundle: &str) -> anyhow::Result<()> {
         }
         replace(&dir.join(PYTHON_DIR), "sitecustomize.py", PYTHON_SHIM)?;
         replace(dir, NODE_FILE, NODE_SHIM)?;
+        let roots = dir.join(BUNDLE_FILE);
+        let wgetrc = format!("{wgetrc}{WGETRC_ADDITION}{}\n", roots.display());
+        replace(dir, WGETRC_FILE, &wgetrc)?;
         replace(dir, BUNDLE_FILE, bundle)
     };
     write().with_context(|| format!("cannot write the agent's files in {}", dir.display()))
@@ -80,12 +87,10 @@ fn bundle(ca_pem: &str) -> anyhow::Result<String> {
         roots.extend_from_slice(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
     }
     let named: BTreeSet<_> = TRUST.iter().filter_map(env::var_os).collect();
-    for file in named {
-        // A file that cannot be read gave its client no roots either.
-        let certificates = CertificateDer::pem_file_iter(file).into_iter().flatten();
-        roots.extend(certificates.flatten());
+    for text in named.into_iter().map(read_lossy) {
+        roots.extend(certificates(&text).into_iter().flatten());
     }
-    for ours in CertificateDer::pem_slice_iter(ca_pem.as_bytes()) {
+    for ours in certificates(ca_pem) {
         roots.push(ours.context("a CA certificate is not PEM")?);
     }
 
@@ -102,11 +107,17 @@ fn bundle(ca_pem: &str) -> anyhow::Result<String> {
     Ok(text)
 }
 
+/// A byte-order mark would hide the certificate that follows it. Joined files may have several.
+fn certificates(text: &str) -> Vec<Result<CertificateDer<'static>, pem::Error>> {
+    CertificateDer::pem_slice_iter(text.replace('\u{feff}', "").as_bytes()).collect()
+}
+
 /// The shims find the bundle by this name, beside themselves.
 pub const BUNDLE_FILE: &str = "ca-bundle.pem";
 pub const NODE_FILE: &str = "onceward.cjs";
-pub const WGETRC_VARIABLE: &str = "SYSTEM_WGETRC";
+pub const WGETRC_FILE: &str = "wgetrc";
 pub const PYTHON_DIR: &str = "python";
 
+const WGETRC_ADDITION: &str = "\n# Added by Onceward.\nca_certificate = ";
 const NODE_SHIM: &str = include_str!("shims/onceward.cjs");
 const PYTHON_SHIM: &str = include_str!("shims/sitecustomize.py");

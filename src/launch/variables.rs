@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::files::{BUNDLE_FILE, NODE_FILE, PYTHON_DIR};
+use super::files::{BUNDLE_FILE, NODE_FILE, PYTHON_DIR, WGETRC_FILE};
 
 /// How an agent reaches the proxy.
 pub struct Route {
@@ -47,6 +47,7 @@ pub fn variables(
     for name in TRUST {
         set(name, &path(BUNDLE_FILE));
     }
+    set(WGETRC_VARIABLE, &path(WGETRC_FILE));
 
     // First, or another `sitecustomize` would shadow ours. Ours runs that one in turn.
     let ours = path(PYTHON_DIR);
@@ -90,6 +91,9 @@ const RIVALS: [&str; 11] = [
     "GLOBAL_AGENT_HTTP_PROXY",
     "GLOBAL_AGENT_HTTPS_PROXY",
 ];
+
+/// Wget with GnuTLS reads no trust variable, so it is given a settings file that names the bundle.
+pub const WGETRC_VARIABLE: &str = "SYSTEM_WGETRC";
 
 pub const TRUST: [&str; 10] = [
     "SSL_CERT_FILE",

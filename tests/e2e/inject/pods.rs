@@ -30,6 +30,10 @@ async fn the_sidecar_is_ready_before_any_container_of_the_application_starts() {
             variable(container, "SSL_CERT_FILE"),
             "/var/run/onceward/ca-bundle.pem"
         );
+        assert_eq!(
+            variable(container, "SYSTEM_WGETRC"),
+            "/var/run/onceward/wgetrc"
+        );
         assert!(variable(container, "NO_PROXY").contains("$(KUBERNETES_SERVICE_HOST)"));
         let only =
             json!([{"name": "onceward-agent", "mountPath": "/var/run/onceward", "readOnly": true}]);

@@ -60,6 +60,41 @@ async fn the_bundle_keeps_the_roots_that_were_in_use() {
 }
 
 #[tokio::test]
+async fn a_byte_order_mark_hides_no_root() {
+    let machine = Machine::new();
+    machine.run(&[], "true").await.ok();
+    let ours = fs::read_to_string(machine.state.join("ca.pem")).unwrap();
+    let resaved = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+    fs::write(machine.state.join("ca.pem"), resaved(&ours)).unwrap();
+    fs::write(machine.path("providers.pem"), resaved(&ca_pem())).unwrap();
+    let mut command = machine.script(&[], r#"cat "$SSL_CERT_FILE""#);
+    command.env("CURL_CA_BUNDLE", "providers.pem");
+    let bundle = finish(command).await;
+    assert!(bundle.ok().contains(&ours) && bundle.ok().contains(&ca_pem()));
+}
+
+#[tokio::test]
+async fn wget_keeps_its_settings_and_trusts_the_bundle_here_and_in_an_export() {
+    let machine = Machine::new();
+    fs::write(machine.path("system"), "tries = 3\n").unwrap();
+    let script = r#"echo "$SSL_CERT_FILE"; cat "$SYSTEM_WGETRC""#;
+    let mut command = machine.script(&["--export-dir", "export"], script);
+    command.env("SYSTEM_WGETRC", "system");
+    let output = finish(command).await;
+    let (bundle, here) = output.ok().split_once('\n').unwrap();
+    let export = fs::canonicalize(machine.path("export")).unwrap();
+    let exported = fs::read_to_string(export.join("wgetrc")).unwrap();
+    for (settings, bundle) in [
+        (here, bundle.into()),
+        (&exported, export.join("ca-bundle.pem")),
+    ] {
+        assert!(settings.starts_with("tries = 3\n"), "{settings}");
+        let trust = format!("\nca_certificate = {}\n", bundle.display());
+        assert!(settings.ends_with(&trust), "{settings}");
+    }
+}
+
+#[tokio::test]
 async fn an_existing_proxy_becomes_the_upstream_with_its_credentials_out_of_sight() {
     let machine = Machine::new();
     let parent = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -108,7 +143,13 @@ async fn a_nested_run_joins_its_own_proxy_and_changes_nothing() {
         .await;
     let outer = variables(output.ok());
     let inner = variables(&fs::read_to_string(machine.path("inner")).unwrap());
-    for name in ["https_proxy", "SSL_CERT_FILE", "PYTHONPATH", "NODE_OPTIONS"] {
+    for name in [
+        "https_proxy",
+        "SSL_CERT_FILE",
+        "SYSTEM_WGETRC",
+        "PYTHONPATH",
+        "NODE_OPTIONS",
+    ] {
         assert_eq!(inner[name], outer[name]);
     }
 }
