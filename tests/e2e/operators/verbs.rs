@@ -253,7 +253,8 @@ async fn a_reader_that_has_left_changes_no_exit_code() {
         drop(reader);
         let mut command = Command::from(command(args));
         command.env("ONCEWARD_STATE", rig.proxy.setup.state());
-        let status = within("the command", command.stdout(writer).status()).await;
+        command.stdout(writer).stderr(Stdio::null());
+        let status = within("the command", command.status()).await;
         assert_eq!(status.unwrap().code(), Some(code), "{args:?}");
     }
 }
