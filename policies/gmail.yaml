@@ -16,8 +16,10 @@ tools:
       when: &writes query.?uploadType != 'resumable' && headers[?'x-http-method-override'] != 'GET'
     class: irreversible
     max_body: 64MiB
-    # Access tokens rotate, so an address in the path stands for them. `me` does not say who.
-    dedupe: &dedupe {account: "path.user == 'me' ? headers.authorization : path.user"}
+    dedupe: &dedupe
+      # Access tokens rotate, so an address in the path stands for them. `me` does not say who.
+      account: "path.user == 'me' ? headers.authorization : path.user"
+      mail: [body.raw, body.message.raw]
     retry: &retry {attempts: 3}
     responses: &responses
       - when: response.status == 403 && response.body.?error.?errors.orValue([]).exists(e, e.reason in ['rateLimitExceeded', 'userRateLimitExceeded'])
@@ -47,6 +49,10 @@ cases:
   - name: a named mailbox is recognised under a new token
     request: {method: POST, url: "https://gmail.googleapis.com/gmail/v1/users/a%40example.com/messages/send", headers: {Authorization: Bearer old}, json: {raw: SGk=}}
     repeat: {method: POST, url: "https://gmail.googleapis.com/gmail/v1/users/a%40example.com/messages/send", headers: {Authorization: Bearer new}, json: {raw: SGk=}}
+    expect: {same_operation: true}
+  - name: a mail that was built again with a new date is a repeat
+    request: {method: POST, url: "https://gmail.googleapis.com/gmail/v1/users/me/messages/send", json: {raw: RGF0ZTogNCBKYW4gMjAyNyAwOTowMCArMDAwMApUbzogYUBleGFtcGxlLmNvbQoKSGkK}}
+    repeat: {method: POST, url: "https://gmail.googleapis.com/gmail/v1/users/me/messages/send", json: {raw: RGF0ZTogNSBKYW4gMjAyNyAwOTowMCArMDAwMApUbzogYUBleGFtcGxlLmNvbQoKSGkK}}
     expect: {same_operation: true}
   - name: a draft is made once
     request: {method: POST, url: "https://www.googleapis.com/gmail/v1/users/me/drafts", json: {message: {raw: SGk=}}}

@@ -39,7 +39,7 @@ pub use self::access::{Agent, Unauthorized, token_sha256};
 pub use self::case::{Case, CaseRequest, CaseResponse, Expect, Finds, IdentityKind, InvalidCase};
 pub use self::error::{LoadError, LoadErrors};
 pub use self::expr::{EvalError, Expr};
-pub use self::field::Field;
+pub use self::field::{Field, REDACTED};
 pub use self::guard::{Precondition, Unmet};
 pub use self::judge::{Judgement, Means};
 pub use self::key::{Idempotency, KeyFormat, Mark, Place};
@@ -50,7 +50,7 @@ pub use self::select::{Candidates, Selection};
 pub use self::source::packs;
 pub use self::spec::json_schema;
 pub use self::tool::{Approval, Class, Dedupe, Failure, RateLimit, Repeat, Retry, Tool};
-use crate::message::Target;
+use crate::message::{Target, method};
 
 #[derive(Debug)]
 pub struct Policies {
@@ -108,7 +108,7 @@ impl Policies {
     pub fn candidates(&self, target: &Target, head: &Parts) -> Candidates<'_> {
         Candidates {
             policies: self,
-            hits: self.index.find(target, head),
+            found: self.index.find(target, head, || method::in_head(head)),
         }
     }
 

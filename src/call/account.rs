@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::time::SystemTime;
 
+use http::header::COOKIE;
 use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::digest::{Digest, Input, Keyring};
-use super::names::{Role, role};
+use super::names::{Role, is_incidental_cookie, role};
 use crate::policy::{Extra, Field, Place, Scope};
 
 /// Names and values, in an order that does not depend on the request's.
@@ -33,15 +34,17 @@ impl<'a> Credentials<'a> {
                 continue;
             };
             let is_key = matches!(key_header, Some(Place::Header(header)) if header == name);
-            if !is_key
+            let value = match name == COOKIE {
+                true => telling_cookies(value.as_bytes()),
+                false => Some(value.as_bytes().into()),
+            };
+            if let Some(value) = value
+                && !is_key
                 && (role == Role::Credential
                     || !ignored(&|it| matches!(it, Field::Header(header) if header == name)))
             {
-                found.push(Credential {
-                    role,
-                    name: name.as_str().into(),
-                    value: value.as_bytes().into(),
-                });
+                let name = name.as_str().into();
+                found.push(Credential { role, name, value });
             }
         }
         for (name, value) in request.query() {
@@ -75,14 +78,19 @@ impl<'a> Credentials<'a> {
 
     /// The digests of the account and of the credential.
     pub fn digests(&self, scope: &Scope, keyring: &Keyring, now: SystemTime) -> (Digest, Digest) {
-        let digest = |view: fn(&[u8]) -> &[u8]| {
+        let digest = |of_account: bool| {
             let mut input = Input::of(b'a');
-            for credential in &self.0 {
-                input.part(&*credential.name).part(view(&credential.value));
+            for Credential { role, name, value } in &self.0 {
+                match (of_account, role) {
+                    (true, Role::Doubtful) => continue,
+                    (true, _) => input.part(&**name).part(signer(value)),
+                    (false, _) => input.part(&**name).part(value),
+                };
             }
             keyring.digest(&input)
         };
-        let credential = digest(|value| value);
+        let credential = digest(false);
+        let differs = |it: &Credential| it.role == Role::Doubtful || it.value.starts_with(SIGNED);
         let named = scope
             .tool()
             .dedupe
@@ -94,7 +102,7 @@ impl<'a> Credentials<'a> {
             Some(Ok(value)) if !value.is_null() && value != "" => {
                 keyring.digest(Input::of(b'A').value(&value))
             }
-            _ if self.0.iter().any(|it| it.value.starts_with(SIGNED)) => digest(signer),
+            _ if self.0.iter().any(differs) => digest(true),
             _ => credential,
         };
         (account, credential)
@@ -106,6 +114,22 @@ impl<'a> Credentials<'a> {
         let texts = secret.filter_map(|it| std::str::from_utf8(&it.value).ok());
         texts.filter_map(|text| text.rsplit(' ').next())
     }
+}
+
+/// The cookies that may say who is calling, if there are any. A client that keeps cookies has more
+/// on its second call than on its first, and must not be another account for that.
+fn telling_cookies(header: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let cookies = || header.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
+    let tells = |cookie: &&[u8]| {
+        let name = cookie.split(|byte| *byte == b'=').next();
+        !name.is_some_and(is_incidental_cookie)
+    };
+    if cookies().all(|cookie| tells(&cookie)) {
+        return Some(header.into());
+    }
+    let kept: Vec<_> = cookies().filter(tells).collect();
+    let kept = kept.join(&b"; "[..]);
+    (!kept.is_empty()).then_some(kept.into())
 }
 
 /// An AWS signature differs with every call. Its access key id does not.

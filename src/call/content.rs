@@ -4,18 +4,18 @@
 use std::borrow::Cow;
 
 use http::header::AUTHORIZATION;
-use serde_json::Value;
+use serde_json::{Value, json};
 use smallvec::SmallVec;
 
 use super::account::SIGNED;
 use super::digest::{Digest, Input, Keyring};
 use super::key::is_minted;
 use super::names::{Role, role};
-use crate::message::{Content, mcp, pointer_tokens};
+use crate::message::{Content, mail, mcp, pointer_tokens};
 use crate::policy::{Field, Scope};
 
-/// The digests without and with the fields of `dedupe.ignore`. `key` points to the provider key,
-/// if the body has one.
+/// The digests without and with what `dedupe.ignore` and `dedupe.mail` leave out. `key` points to
+/// the provider key, if the body has one.
 pub(super) fn digests(scope: &Scope, key: Option<&str>, keyring: &Keyring) -> (Digest, Digest) {
     let tool = scope.tool();
     let mut body = scope.body().map(Cow::Borrowed);
@@ -23,14 +23,34 @@ pub(super) fn digests(scope: &Scope, key: Option<&str>, keyring: &Keyring) -> (D
     let tokens = signed_tokens(scope);
     leave_out(&mut body, key.iter().chain(&tokens).chain(&tool.credential));
     let exact = digest(scope, body.as_deref(), &[], keyring);
-    if tool.dedupe.ignore.is_empty() {
+    if tool.dedupe.ignore.is_empty() && tool.dedupe.mail.is_empty() {
         return (exact, exact);
     }
+    stand_in_for_mail(scope, &mut body);
     leave_out(&mut body, &tool.dedupe.ignore);
     (
         digest(scope, body.as_deref(), &tool.dedupe.ignore, keyring),
         exact,
     )
+}
+
+/// Puts its digest in place of each mail, or of a body that is an upload of one.
+fn stand_in_for_mail(scope: &Scope, body: &mut Option<Cow<Value>>) {
+    let fields = &scope.tool().dedupe.mail;
+    let stand_in = |digest: blake3::Hash| json!({"$onceward.mail": digest.to_hex().as_str()});
+    if !fields.is_empty()
+        && let Some(digest) = mail::digest_of_body(scope.request())
+    {
+        *body = Some(Cow::Owned(stand_in(digest)));
+    } else if let Some(body) = body {
+        for field in fields {
+            field.edit(body.to_mut(), |value| {
+                if let Some(digest) = value.as_str().and_then(mail::digest_of_text) {
+                    *value = stand_in(digest);
+                }
+            });
+        }
+    }
 }
 
 fn leave_out<'a>(body: &mut Option<Cow<Value>>, fields: impl IntoIterator<Item = &'a Field>) {
@@ -69,12 +89,14 @@ fn signed_tokens(scope: &Scope) -> Vec<Field> {
         .and_then(Value::as_object)
         .into_iter()
         .flatten();
+    let names = ["ClientToken", "ClientRequestToken", "IdempotencyToken"];
     let minted = members.filter(|(name, value)| {
-        let names = ["ClientToken", "ClientRequestToken", "IdempotencyToken"];
         names.iter().any(|it| it.eq_ignore_ascii_case(name))
             && value.as_str().is_some_and(is_minted)
     });
+    // Each removal goes through the whole body, and a name has many spellings.
     minted
+        .take(names.len())
         .map(|(name, _)| Field::Body(vec![name.clone()]))
         .collect()
 }

@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 pub(super) enum Role {
     /// It selects the account, and is no secret.
     Account,
+    /// It may be a credential, or part of a protocol, as in `X-MCP-Token`. It does not select the
+    /// account, but an answer goes only to the value that earned it.
+    Doubtful,
     /// It may be a credential, or may change with every call: a session or a signature.
     Perhaps,
     /// A credential that may also be the subject of the call, as `key` is to a key-value store.
@@ -15,13 +18,17 @@ pub(super) enum Role {
 
 /// For headers and query fields.
 pub(super) fn role(name: &str) -> Option<Role> {
-    let mut role = None;
+    let (mut role, mut is_doubtful) = (None, false);
     let mut lower = SmallVec::new();
-    for word in words(name) {
+    for word in words(name.as_bytes()) {
         role = role.max(match lowered(word, &mut lower) {
             // These change with every call or page, so they would make each repeat a new account.
-            b"idempotency" | b"idempotent" | b"onceward" | b"mcp" | b"csrf" | b"xsrf"
-            | b"nonce" | b"dedup" | b"page" | b"trace" | b"websocket" | b"proxy" => return None,
+            b"idempotency" | b"idempotent" | b"onceward" | b"csrf" | b"xsrf" | b"nonce"
+            | b"dedup" | b"page" | b"trace" | b"websocket" => return None,
+            b"mcp" | b"proxy" => {
+                is_doubtful = true;
+                None
+            }
             word if is_credential(word) => Some(Role::Credential),
             b"key" => Some(Role::Key),
             b"session" | b"sessionid" | b"signature" | b"sig" => Some(Role::Perhaps),
@@ -34,6 +41,11 @@ pub(super) fn role(name: &str) -> Option<Role> {
     }
     match name {
         "stripe-context" | "client-id" | "x-client-id" | "client_id" => Some(Role::Account),
+        // The one is addressed to us, and the others repeat a call's arguments.
+        _ if is_doubtful && (name == "proxy-authorization" || name.starts_with("mcp-param-")) => {
+            None
+        }
+        _ if is_doubtful => (role >= Some(Role::Key)).then_some(Role::Doubtful),
         // They describe the client's software.
         _ if name.contains("user-agent") => None,
         _ => role,
@@ -43,8 +55,10 @@ pub(super) fn role(name: &str) -> Option<Role> {
 /// For a field of a body, whose parent is named too.
 pub(super) fn is_secret(parent: &str, name: &str) -> bool {
     let (mut lower, mut before) = (SmallVec::new(), SmallVec::new());
-    let mut previous = words(parent).last().unwrap_or_default();
-    words(name).any(|word| {
+    // This runs for each of the parent's fields, so it must not read all of a long name.
+    let end = &parent.as_bytes()[parent.len().saturating_sub(32)..];
+    let mut previous = words(end).last().unwrap_or_default();
+    words(name.as_bytes()).any(|word| {
         let previous = lowered(std::mem::replace(&mut previous, word), &mut before);
         match lowered(word, &mut lower) {
             b"cvc" | b"cvv" | b"cvv2" | b"pan" | b"pin" | b"otp" | b"ssn" | b"iban"
@@ -61,6 +75,31 @@ pub(super) fn is_secret(parent: &str, name: &str) -> bool {
             word => is_credential(word),
         }
     })
+}
+
+/// A cookie that an API's front door hands to any client, and often changes: against bots or
+/// forgery, or to keep to one server.
+pub(super) fn is_incidental_cookie(name: &[u8]) -> bool {
+    const NAMES: [&str; 17] = [
+        "__cf_bm",
+        "__cflb",
+        "__cfruid",
+        "_cfuvid",
+        "cf_clearance",
+        "__dcfduid",
+        "__sdcfduid",
+        "atlassian.xsrf.token",
+        "ARRAffinity",
+        "ARRAffinitySameSite",
+        "AWSALB",
+        "AWSALBCORS",
+        "AWSALBTG",
+        "AWSALBTGCORS",
+        "AWSELB",
+        "AWSELBCORS",
+        "GCLB",
+    ];
+    NAMES.iter().any(|it| it.as_bytes() == name)
 }
 
 fn is_credential(word: &[u8]) -> bool {
@@ -89,8 +128,8 @@ fn is_credential(word: &[u8]) -> bool {
 }
 
 /// Splits at punctuation, and where camel case begins a word.
-fn words(name: &str) -> impl Iterator<Item = &[u8]> {
-    let runs = name.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+fn words(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let runs = name.split(|byte| !byte.is_ascii_alphanumeric());
     runs.flat_map(|run| {
         run.chunk_by(|this, next| this.is_ascii_uppercase() || !next.is_ascii_uppercase())
     })

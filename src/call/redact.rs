@@ -11,7 +11,7 @@ use super::Subject;
 use super::account::{Credentials, values_at};
 use super::names::{Role, is_secret, role};
 use crate::message::{Content, Reply, Request, rounded};
-use crate::policy::{Caller, Field, Scope, Tool};
+use crate::policy::{Caller, Field, REDACTED, Scope, Tool};
 
 impl Subject {
     pub(super) fn of(scope: &Scope, credentials: &Credentials) -> Self {
@@ -55,7 +55,7 @@ impl Subject {
     /// its secrets are, only a known tool's path is kept, and only if it can hold none.
     pub fn unread(request: &Request, tool: Option<&Tool>, caller: &Caller) -> Self {
         let secret_path =
-            tool.is_some_and(|tool| hidden_fields(tool).any(|it| matches!(it, Field::Path(_))));
+            tool.is_some_and(|tool| tool.hidden_fields().any(|it| matches!(it, Field::Path(_))));
         let plain = |segment: &&str| !secret_path && segment.len() <= LONGEST_WORD;
         let segments = request.path().split('/').skip(1).take(32);
         let path: Vec<_> = segments
@@ -118,33 +118,11 @@ pub fn redacted_text(scope: &Scope, text: &str) -> String {
     shortened(&redactor.scrub(text), Room::USUAL.text).into_owned()
 }
 
-/// The values that an expression read, by their dotted paths.
-pub fn redacted_readings(scope: &Scope, mut readings: Value) -> Value {
-    for (path, value) in readings.as_object_mut().into_iter().flatten() {
-        let path = path.strip_prefix("response.").unwrap_or(path);
-        let steps: Vec<_> = path.split('.').skip(1).collect();
-        for field in hidden_fields(scope.tool()) {
-            let covers = |hidden: &[String]| {
-                path.starts_with("body")
-                    && hidden.iter().zip(&steps).all(|(a, b)| a == b || a == "*")
-            };
-            match field {
-                Field::Body(hidden) if covers(hidden) && hidden.len() > steps.len() => {
-                    Field::Body(hidden[steps.len()..].to_vec()).replace(value, &REDACTED.into());
-                }
-                Field::Body(hidden) if covers(hidden) => *value = REDACTED.into(),
-                other if other.to_string() == path => *value = REDACTED.into(),
-                _ => {}
-            }
-        }
-    }
+/// The values that an expression read, by their dotted paths. It has hidden the policy's own fields.
+pub fn redacted_readings(scope: &Scope, readings: Value) -> Value {
     let mut redactor = Redactor::new(scope, &Credentials::of(scope), Room::USUAL);
     redactor.value("", &readings);
     serde_json::from_slice(&redactor.out).unwrap_or_default()
-}
-
-fn hidden_fields(tool: &Tool) -> impl Iterator<Item = &Field> {
-    tool.credential.iter().chain(&tool.redact)
 }
 
 #[derive(Clone, Copy)]
@@ -246,7 +224,10 @@ impl Redactor {
         for (at, (name, value)) in query.iter().enumerate() {
             let hidden = role(name) > Some(Role::Account)
                 || is_secret("", name)
-                || hidden_fields(scope.tool())
+                || is_card(value)
+                || scope
+                    .tool()
+                    .hidden_fields()
                     .any(|field| matches!(field, Field::Query(it) if it == name));
             let value = if hidden {
                 REDACTED.into()
@@ -260,8 +241,11 @@ impl Redactor {
 
     fn body(&mut self, tool: &Tool, body: &Value) {
         let mut body = rounded(body);
-        for field in hidden_fields(tool).filter(|field| matches!(field, Field::Body(_))) {
-            field.replace(body.to_mut(), &REDACTED.into());
+        for field in tool
+            .hidden_fields()
+            .filter(|field| matches!(field, Field::Body(_)))
+        {
+            field.redact(body.to_mut());
         }
         self.value("", &body);
     }
@@ -281,6 +265,11 @@ impl Redactor {
                 self.list(*b"[]", items.iter(), |this, item| this.value(parent, item))
             }
             Value::String(text) if is_card(text) => self.text(REDACTED),
+            Value::Number(number)
+                if number.as_u64() > Some(SMALLEST_CARD) && is_card(&number.to_string()) =>
+            {
+                self.text(REDACTED)
+            }
             Value::String(text) => self.text(text),
             other => drop(serde_json::to_writer(&mut self.out, other)),
         }
@@ -349,9 +338,10 @@ fn is_card(text: &str) -> bool {
     matches!(digits.len(), 15 | 16) && digits.iter().enumerate().map(weighed).sum::<u32>() % 10 == 0
 }
 
-const REDACTED: &str = "[redacted]";
 /// Shorter values turn up by chance, and hiding them would hide ordinary text.
 const SHORTEST_SECRET: usize = 8;
 const MOST_SECRETS: usize = 32;
+/// Spares ordinary numbers from being written out to be checked.
+const SMALLEST_CARD: u64 = 200_000_000_000_000;
 /// Tokens in paths are longer than the words and ids there.
 const LONGEST_WORD: usize = 20;

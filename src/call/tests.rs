@@ -94,20 +94,79 @@ fn a_signature_that_changes_does_not_change_the_account_or_open_its_answers() {
 }
 
 #[test]
+fn only_cookies_that_may_name_the_caller_select_the_account() {
+    let account = |cookies| {
+        call("", &[BEARER, ("cookie", cookies)], "{}")
+            .identity
+            .account
+    };
+    let incidental = "__cf_bm=a; AWSALB=b;atlassian.xsrf.token=c";
+    assert_eq!(
+        account(incidental),
+        call("", &[BEARER], "{}").identity.account
+    );
+    assert_eq!(account("sid=1; _cfuvid=a; b=2"), account("sid=1; b=2"));
+    assert_ne!(account("__cf_bm=a; sid=1"), account("__cf_bm=a; sid=2"));
+}
+
+#[test]
+fn a_doubtful_credential_keeps_its_answers_to_itself() {
+    let anonymous = call("", &[], "{}").identity;
+    for name in ["x-mcp-api-key", "x-proxy-token"] {
+        let [one, other] = ["one", "other"].map(|key| call("", &[(name, key)], "{}").identity);
+        assert_ne!(one.credential, other.credential);
+        assert_eq!(one.account, anonymous.account, "as in format 1");
+    }
+}
+
+/// Reading the parent's name, or the body, once for each field would take minutes.
+#[test]
+fn very_many_fields_are_read() {
+    let fields = Value::from_iter((0..100_000).map(|n| (n.to_string(), "12345678")));
+    let parent = "a_".repeat(1 << 19);
+    let body = json!({"card": {"number": "1"}, parent: fields});
+    let params = call("", &[], &body.to_string()).subject.params;
+    assert!(params.starts_with(r#"{"card":{"number":"[redacted]"}"#));
+
+    let spelt = |bits: u32| -> String {
+        let letters = "clientrequesttoken".chars().enumerate();
+        letters
+            .map(|(at, c)| {
+                if bits >> at & 1 == 1 {
+                    c.to_ascii_uppercase()
+                } else {
+                    c
+                }
+            })
+            .collect()
+    };
+    let token = "6f1c2a9e-0b57-4d0e-9c11-2f4b8d7a3e65";
+    let body = Value::from_iter((0..100_000).map(|bits| (spelt(bits), token)));
+    let signed = call("", &[("authorization", "AWS4-HMAC")], &body.to_string());
+    assert_eq!(signed.basis, Basis::Content);
+}
+
+#[test]
 fn secrets_are_hidden_by_name_by_shape_and_wherever_they_are_quoted() {
     let body = json!({
         "amount": 5, "note": "a private remark", "card": {"number": "1", "cvc": 123},
         "memo": "sk_live_123456789 or a private remark", "reference": "4242 4242 4242 4242",
+        "cc": 4242424242424242_u64,
     });
-    let subject = call("?access_token=abc&page=2", &[BEARER], &body.to_string()).subject;
+    let subject = call(
+        "?access_token=abc&page=2&cc=4242424242424242",
+        &[BEARER],
+        &body.to_string(),
+    )
+    .subject;
     assert_eq!(
         &*subject.request,
-        "POST https://api.test/pay?access_token=[redacted]&page=2"
+        "POST https://api.test/pay?access_token=[redacted]&page=2&cc=[redacted]"
     );
     let hidden = "[redacted]";
     let expected = json!({
         "amount": 5, "note": hidden, "card": {"number": hidden, "cvc": hidden},
-        "memo": "[redacted] or [redacted]", "reference": hidden,
+        "memo": "[redacted] or [redacted]", "reference": hidden, "cc": hidden,
     });
     assert_eq!(
         serde_json::from_str::<Value>(&subject.params).unwrap(),

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use graphql_parser::query::{self as ast, Definition, OperationDefinition, Selection};
 use serde_json::{Map, Value};
 
-use super::content::{media_type, without_bom};
+use super::content::{self, media_type, without_bom};
 use super::{Content, Request};
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub struct RootField {
 pub enum Unreadable {
     #[error("the request has no GraphQL document that can be read")]
     Absent,
-    #[error("the request has GraphQL parameters in several places")]
+    #[error("the request has GraphQL parameters in several places, or in another letter case")]
     Scattered,
     #[error("the GraphQL document does not parse")]
     Syntax,
@@ -86,7 +86,10 @@ impl<'a> Source<'a> {
     pub fn in_message(message: &'a Value) -> Result<Self, Unreadable> {
         let keys = message.as_object().into_iter().flat_map(Map::keys);
         let folded: HashSet<String> = keys.map(|key| key.to_uppercase()).collect();
-        if folded.len() != message.as_object().map_or(0, Map::len) {
+        // Some servers match keys in any letter case, and would use variables that we did not see.
+        if folded.len() != message.as_object().map_or(0, Map::len)
+            || folded.contains("VARIABLES") && message.get("variables").is_none()
+        {
             return Err(Unreadable::Scattered);
         }
         Ok(Self {
@@ -108,7 +111,7 @@ impl<'a> Source<'a> {
         words.filter(|word| !word.is_empty())
     }
 
-    pub fn parse(&self) -> Result<Operation, Unreadable> {
+    pub fn parse(&self, budget: &mut Budget) -> Result<Operation, Unreadable> {
         if self.words().count() > MAX_WORDS {
             return Err(Unreadable::TooLarge);
         }
@@ -143,7 +146,6 @@ impl<'a> Source<'a> {
             operations.retain(is_named);
         }
         let mut fields = Vec::new();
-        let mut budget = Budget::default();
         for parts in &operations {
             let mut sets = vec![parts.selections];
             let mut spread = HashSet::new();
@@ -152,9 +154,7 @@ impl<'a> Source<'a> {
                     budget.spend(1)?;
                     match selection {
                         Selection::Field(field) if field.name == "__typename" => {}
-                        Selection::Field(field) => {
-                            fields.push(parts.root(field, given, &mut budget)?)
-                        }
+                        Selection::Field(field) => fields.push(parts.root(field, given, budget)?),
                         Selection::InlineFragment(inline) => sets.push(&inline.selection_set),
                         Selection::FragmentSpread(used) if spread.insert(used.fragment_name) => {
                             sets.extend(fragments.get(used.fragment_name).copied());
@@ -170,7 +170,7 @@ impl<'a> Source<'a> {
 
 impl Operation {
     pub(super) fn of(request: &Request) -> Result<Self, Unreadable> {
-        Source::of(request)?.parse()
+        Source::of(request)?.parse(&mut Budget::default())
     }
 }
 
@@ -275,9 +275,10 @@ impl<'d, 't> Parts<'d, 't> {
     }
 }
 
-/// Bytes of memory, roughly. A short document can use one large variable or fragment many times.
+/// The bytes that one request, batch or not, has expanded to. A short document can use one large
+/// variable or fragment many times.
 #[derive(Default)]
-struct Budget(usize);
+pub struct Budget(usize);
 
 impl Budget {
     fn spend(&mut self, bytes: usize) -> Result<(), Unreadable> {
@@ -289,16 +290,7 @@ impl Budget {
     }
 
     fn copy(&mut self, value: &Value) -> Result<Value, Unreadable> {
-        fn weight(value: &Value) -> usize {
-            size_of::<Value>()
-                + match value {
-                    Value::String(text) => text.len(),
-                    Value::Array(items) => items.iter().map(weight).sum(),
-                    Value::Object(map) => map.iter().map(|(k, v)| k.len() + weight(v)).sum(),
-                    _ => 0,
-                }
-        }
-        self.spend(weight(value))?;
+        self.spend(content::size(value))?;
         Ok(value.clone())
     }
 }

@@ -46,6 +46,17 @@ pub fn lax(raw: &str) -> Option<String> {
     if !raw.contains(['%', '\\', ';']) {
         return None;
     }
+    let lax = normalise(&slashed(raw)).into_owned();
+    (lax != normalise(raw)).then_some(lax)
+}
+
+/// Whether the [`lax`] reading has a `..`, and so may lie outside the folder of the literal one.
+pub fn climbs_if_lax(raw: &str) -> bool {
+    let climbs = |segment: &str| percent_decode_str(segment).eq(*b"..");
+    lax(raw).is_some() && slashed(raw).split('/').any(climbs)
+}
+
+fn slashed(raw: &str) -> String {
     let mut slashed = raw.to_owned();
     for slash in ["%2F", "%2f", "%5C", "%5c", "\\"] {
         slashed = slashed.replace(slash, "/");
@@ -53,6 +64,5 @@ pub fn lax(raw: &str) -> Option<String> {
     let segments = slashed
         .split('/')
         .filter_map(|segment| segment.split(';').next());
-    let lax = normalise(&segments.collect::<Vec<_>>().join("/")).into_owned();
-    (lax != normalise(raw)).then_some(lax)
+    segments.collect::<Vec<_>>().join("/")
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::mcp::Verdict;
 use super::*;
 
+mod mail;
 pub(crate) mod properties;
 
 pub(crate) const JSON: &str = "content-type: application/json";

@@ -248,9 +248,13 @@ impl Compiler {
             "name the operation with `by`",
         )
         .at("ignore")?;
+        let mail = self.fields(&spec.mail).at("mail")?;
+        let in_body = mail.iter().all(|field| matches!(field, Field::Body(_)));
+        require(in_body, "a mail is in the body", "write it like `body.raw`").at("mail")?;
         Ok(Dedupe {
             by: each(&spec.by, |source| self.expr(source, &[])).at("by")?,
             ignore,
+            mail,
             account: self.optional(spec.account, &[]).at("account")?,
             window: spec
                 .window

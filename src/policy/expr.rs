@@ -127,7 +127,7 @@ impl Expr {
             let mut value = bound
                 .and_then(|bound| bind::to_json(&*bound))
                 .unwrap_or_default();
-            for field in scope.tool().credential.iter().chain(&scope.tool().redact) {
+            for field in scope.tool().hidden_fields() {
                 field.hide(name, &mut value);
             }
             for steps in reads.leaves() {

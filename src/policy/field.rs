@@ -1,4 +1,4 @@
-//! A place in a request, as `credential`, `redact` and `dedupe.ignore` name it.
+//! A place in a request, as `credential`, `redact`, `dedupe.ignore` and `dedupe.mail` name it.
 
 use std::fmt;
 
@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use super::error::{Checked, Fault};
 use crate::message::pointer_tokens;
+
+/// What is shown in place of a secret.
+pub const REDACTED: &str = "[redacted]";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -62,25 +65,28 @@ impl Field {
         removed
     }
 
-    /// Overwrites this field wherever a body has it.
-    pub fn replace(&self, body: &mut Value, with: &Value) {
+    /// Changes this field wherever a body has it.
+    pub fn edit(&self, body: &mut Value, mut change: impl FnMut(&mut Value)) {
         self.visit(body, &mut |parent, step| {
-            children(parent, step)
-                .into_iter()
-                .for_each(|child| *child = with.clone());
+            children(parent, step).into_iter().for_each(&mut change);
         });
     }
 
-    /// Overwrites this field in the value of an expression's variable.
+    /// Overwrites this field wherever a body has it.
+    pub fn redact(&self, body: &mut Value) {
+        self.edit(body, |value| *value = REDACTED.into());
+    }
+
+    /// Overwrites this field in the value of an expression's variable. A response may quote it.
     pub(super) fn hide(&self, variable: &str, value: &mut Value) {
-        let hidden = Value::from("[redacted]");
-        match (self, variable) {
-            (Self::Body(_), "body") => self.replace(value, &hidden),
-            (Self::Query(name), "query") | (Self::Path(name), "path") => {
-                Self::Body(vec![name.clone()]).replace(value, &hidden);
-            }
-            _ => {}
-        }
+        let steps = match (self, variable) {
+            (Self::Body(steps), "body") => steps.clone(),
+            (Self::Body(steps), "response") => [&["body".into()], &steps[..]].concat(),
+            (Self::Header(name), "response") => vec!["headers".into(), name.to_string()],
+            (Self::Query(name), "query") | (Self::Path(name), "path") => vec![name.clone()],
+            _ => return,
+        };
+        Self::Body(steps).redact(value);
     }
 
     fn visit(&self, body: &mut Value, act: &mut impl FnMut(&mut Value, &str)) {

@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use http::HeaderName;
+use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE};
 use serde_json::Value;
 
 use super::matcher::Protocol;
@@ -59,28 +61,48 @@ impl Tool {
             || self.class == Class::Idempotent && self.idempotency.is_none()
     }
 
-    /// Why the provider might act on other parameters than the guards would see.
-    pub(super) fn ambiguity(&self, request: &Request) -> Option<String> {
+    /// Whether a rule that can stop a call may depend on the value at `path`.
+    pub(super) fn guards_read(&self, path: &[&str]) -> bool {
+        self.is_guarded() && self.guards().any(|guard| guard.reads(path))
+    }
+
+    fn guards(&self) -> impl Iterator<Item = &Expr> {
+        let deny = self.deny.iter().map(|deny| &deny.when);
+        deny.chain(self.approval.iter().flat_map(|approval| &approval.when))
+            .chain(self.preconditions.iter().map(|it| &it.expect))
+            .chain(&self.matcher.when)
+    }
+
+    /// Why the provider might act on another request than the guards would see.
+    pub(super) fn ambiguity(&self, request: &Request, is_overridden: bool) -> Option<String> {
         if !self.is_guarded() {
             return None;
         }
-        let guards = || {
-            let deny = self.deny.iter().map(|deny| &deny.when);
-            deny.chain(self.approval.iter().flat_map(|approval| &approval.when))
-                .chain(
-                    self.preconditions
-                        .iter()
-                        .map(|precondition| &precondition.expect),
-                )
-                .chain(&self.matcher.when)
-        };
-        if request.has_two_readings()
-            && (self.schema.is_some() || guards().any(|guard| guard.reads(&["body"])))
-        {
+        let checks_body = || self.schema.is_some() || self.guards_read(&["body"]);
+        if request.has_two_readings() && checks_body() {
             return Some(
                 "the body is JSON but its Content-Type says form, and it can be read as either"
                     .into(),
             );
+        }
+        if is_overridden && self.guards_read(&["method"]) {
+            return Some("its method is checked, but it may ask the server to use another".into());
+        }
+        let headers = &request.head.headers;
+        let lists = headers.get_all(CONNECTION).into_iter();
+        let listed = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+        let mut removed = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+        let is_checked = |name: &HeaderName| {
+            headers.contains_key(name)
+                && (self
+                    .guards()
+                    .any(|guard| guard.names(&["headers", name.as_str()]))
+                    || [CONTENT_TYPE, CONTENT_ENCODING].contains(name) && checks_body())
+        };
+        if let Some(name) = removed.find(is_checked) {
+            return Some(format!(
+                "`{name}` is checked, but the Connection header keeps it from the provider"
+            ));
         }
         if self.matcher.protocol != Protocol::Http {
             return None;
@@ -96,8 +118,8 @@ impl Tool {
                 .iter()
                 .flat_map(|schema| &schema.fields)
                 .any(|field| field == name);
-            (in_schema || guards().any(|guard| guard.names(&["body", name])))
-                && !guards().any(|guard| guard.reads(&["query", name]))
+            (in_schema || self.guards().any(|guard| guard.names(&["body", name])))
+                && !self.guards_read(&["query", name])
         });
         moved.map(|name| format!("`{name}` is checked in the body, but was sent in the query"))
     }

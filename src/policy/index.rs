@@ -1,15 +1,15 @@
 //! Tools by host, path and method, so that finding them costs the same however many there are.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::HeaderName;
+use http::Method;
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::matcher::{Affixes, Methods, Protocol, Route, Segment, known_method, segments};
+use super::matcher::{Affixes, Methods, Protocol, Route, Segment, segments};
 use super::{Class, Tool};
+use crate::message::method::{self, Overrides};
 use crate::message::{Scheme, Target, path};
 
 #[derive(Debug, Default)]
@@ -36,6 +36,8 @@ pub(super) struct Leaf {
     methods: Methods,
     pub(super) protocol: Protocol,
     pub(super) max_body: Option<usize>,
+    /// One of them can stop a write that is not a POST, so a caller could gain by hiding its method.
+    is_watchful: bool,
     pub(super) all: Vec<usize>,
     /// By MCP tool or GraphQL field.
     pub(super) named: HashMap<String, Vec<usize>>,
@@ -57,12 +59,24 @@ pub(super) struct Reading {
     method: usize,
 }
 
-pub(super) type Hits<'a> = SmallVec<[Hit<'a>; 2]>;
+/// What a request's head leads to.
+#[derive(Debug, Default)]
+pub(super) struct Found<'a> {
+    /// By reading, then in the policy's order.
+    pub(super) hits: SmallVec<[Hit<'a>; 2]>,
+    pub(super) overrides: Overrides,
+    /// Those at its path that a `_method` in its body could reach, and that could stop it.
+    pub(super) watchers: Vec<&'a Leaf>,
+}
 
 impl Index {
-    pub(super) fn new(tools: &[Arc<Tool>]) -> Self {
+    pub(super) fn new(tools: &[Arc<Tool>], has_agents: bool) -> Self {
         let mut index = Self::default();
         for (position, tool) in tools.iter().enumerate() {
+            let is_watchful = (has_agents || tool.is_guarded())
+                && !tool.observe
+                && tool.class != Class::ReadOnly
+                && tool.matcher.methods != Methods::Listed(vec![Method::POST]);
             for host in &tool.matcher.hosts {
                 let sites = if host.is_suffix {
                     &mut index.suffixes
@@ -71,7 +85,7 @@ impl Index {
                 };
                 let root = child(sites.entry(host.name.clone()).or_default(), &host.port);
                 for route in &tool.matcher.routes {
-                    root.insert(route, tool, position);
+                    root.insert(route, tool, position).is_watchful |= is_watchful;
                 }
             }
         }
@@ -82,31 +96,39 @@ impl Index {
         self.roots(target).next().is_some()
     }
 
-    pub(super) fn find(&self, target: &Target, head: &Parts) -> Hits<'_> {
-        let mut hits = Hits::new();
+    /// `overrides` is asked only where a tool names the host.
+    pub(super) fn find(
+        &self,
+        target: &Target,
+        head: &Parts,
+        overrides: impl FnOnce() -> Overrides,
+    ) -> Found<'_> {
+        let mut found = Found::default();
         let mut roots = self.roots(target).peekable();
         if roots.peek().is_none() {
-            return hits;
+            return found;
         }
-        let methods = methods(head);
+        found.overrides = overrides();
         let (literal, lax) = (path::normalise(head.uri.path()), path::lax(head.uri.path()));
         for root in roots {
             for (path, is_lax) in [(Some(&*literal), false), (lax.as_deref(), true)] {
                 let Some(path) = path else { continue };
                 root.walk(segments(path), &mut |leaf| {
-                    let fitting = methods
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, method)| leaf.methods.has(method));
-                    hits.extend(fitting.map(|(method, _)| Hit {
-                        leaf,
-                        reading: Reading { is_lax, method },
-                    }));
+                    let own = [head.method.as_str()].into_iter();
+                    let methods = own.chain(found.overrides.iter().copied()).enumerate();
+                    for (method, _) in methods.filter(|(_, method)| leaf.methods.has(method)) {
+                        let reading = Reading { is_lax, method };
+                        found.hits.push(Hit { leaf, reading });
+                    }
+                    if leaf.is_watchful && method::may_be_in_body(head) {
+                        found.watchers.push(leaf);
+                    }
                 });
             }
         }
+        let hits = &mut found.hits;
         hits.sort_unstable_by_key(|hit| (hit.reading, hit.leaf.all.first()));
-        hits
+        found
     }
 
     /// An earlier tool that takes every request of the one at `position`.
@@ -153,37 +175,6 @@ impl Index {
     }
 }
 
-/// The request's method, then each other one that it asks the server to use instead.
-fn methods(head: &Parts) -> SmallVec<[Cow<'_, str>; 1]> {
-    static OVERRIDES: [HeaderName; 3] = [
-        HeaderName::from_static("x-http-method-override"),
-        HeaderName::from_static("x-http-method"),
-        HeaderName::from_static("x-method-override"),
-    ];
-    let mut methods = SmallVec::from_buf([head.method.as_str().into()]);
-    let values = OVERRIDES.iter().flat_map(|name| head.headers.get_all(name));
-    let in_headers = values
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split(','));
-    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let in_query = query
-        .filter(|(name, _)| name == "_method")
-        .map(|(_, method)| method);
-    for method in in_headers
-        .map(|method| method.trim().into())
-        .chain(in_query)
-    {
-        // Only known methods count, which bounds the list.
-        let is_new = !methods
-            .iter()
-            .any(|other: &Cow<str>| other.eq_ignore_ascii_case(&method));
-        if is_new && known_method(&method).is_some() {
-            methods.push(method);
-        }
-    }
-    methods
-}
-
 fn child<'a, K: Clone + PartialEq>(children: &'a mut Vec<(K, Node)>, key: &K) -> &'a mut Node {
     let at = children
         .iter()
@@ -196,7 +187,7 @@ fn child<'a, K: Clone + PartialEq>(children: &'a mut Vec<(K, Node)>, key: &K) ->
 }
 
 impl Node {
-    fn insert(&mut self, route: &Route, tool: &Tool, position: usize) {
+    fn insert(&mut self, route: &Route, tool: &Tool, position: usize) -> &mut Leaf {
         let node = route
             .segments
             .iter()
@@ -220,6 +211,7 @@ impl Node {
                 methods: matcher.methods.clone(),
                 protocol: matcher.protocol,
                 max_body: None,
+                is_watchful: false,
                 all: Vec::new(),
                 named: HashMap::default(),
                 unnamed: Vec::new(),
@@ -230,11 +222,13 @@ impl Node {
         leaf.all.push(position);
         leaf.max_body = leaf.max_body.max(tool.max_body);
         if matcher.names.is_empty() || matcher.names.iter().any(|name| name.contains('*')) {
-            return leaf.unnamed.push(position);
+            leaf.unnamed.push(position);
+        } else {
+            for name in &matcher.names {
+                leaf.named.entry(name.clone()).or_default().push(position);
+            }
         }
-        for name in &matcher.names {
-            leaf.named.entry(name.clone()).or_default().push(position);
-        }
+        leaf
     }
 
     fn walk<'a, 'p>(

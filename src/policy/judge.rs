@@ -59,7 +59,6 @@ pub struct Judgement {
     pub retry: bool,
     /// A rejection that settles earlier attempts too.
     pub is_final: bool,
-    pub by_rule: bool,
 }
 
 #[derive(Debug)]
@@ -80,7 +79,6 @@ impl Tool {
             wait: None,
             retry: true,
             is_final: false,
-            by_rule: false,
         };
         let Some(reply) = extra.response else {
             return judgement;
@@ -114,13 +112,12 @@ impl Tool {
                 wait: judgement.wait.max(asked),
                 retry: rule.retry,
                 is_final: rule.is_final,
-                by_rule: true,
             };
         }
-        judgement.means = match (self.is_mcp, by_status(reply.status, keyed)) {
-            (true, means) => by_message(scope, reply, means),
-            (false, means) => means,
-        };
+        judgement.means = by_status(reply.status, keyed);
+        if self.is_mcp {
+            judgement.means = by_message(scope, reply, judgement.means);
+        }
         judgement
     }
 

@@ -35,7 +35,7 @@ pub(super) fn load(sources: &[Source]) -> Result<Policies, LoadErrors> {
     let mut entries = loader.arrange(files, packs);
     let tools = loader.compile(&mut entries, &settings);
     loader.finish()?;
-    let index = Index::new(&tools);
+    let index = Index::new(&tools, settings.access.has_agents());
     loader.find_hidden(&entries, &tools, &index);
     loader.finish()?;
     Ok(Policies {

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::error::{Checked, Fault, require};
 use super::{Expr, template};
-use crate::message::{Request, Target, path};
+use crate::message::{Request, Target, method, path};
 
 #[derive(Debug)]
 pub(super) struct Matcher {
@@ -58,7 +58,7 @@ impl Matcher {
         let has_method = |method: &&str| !other.methods.has(method) || self.methods.has(method);
         self.when.is_none()
             && (self.protocol == Protocol::Http || names)
-            && METHODS.iter().all(has_method)
+            && method::KNOWN.iter().all(has_method)
             && other
                 .hosts
                 .iter()
@@ -131,36 +131,9 @@ impl Methods {
 }
 
 pub(super) fn method(text: &str) -> Checked<Method> {
-    known_method(text).ok_or_else(|| Fault::unknown("method", text, &METHODS))
+    let known = method::known(text).and_then(|known| known.parse().ok());
+    known.ok_or_else(|| Fault::unknown("method", text, &method::KNOWN))
 }
-
-pub(super) fn known_method(text: &str) -> Option<Method> {
-    METHODS
-        .iter()
-        .find(|known| known.eq_ignore_ascii_case(text))?
-        .parse()
-        .ok()
-}
-
-const METHODS: [&str; 17] = [
-    "GET",
-    "HEAD",
-    "POST",
-    "PUT",
-    "PATCH",
-    "DELETE",
-    "OPTIONS",
-    "QUERY",
-    "COPY",
-    "LOCK",
-    "MERGE",
-    "MKCOL",
-    "MOVE",
-    "PROPFIND",
-    "PROPPATCH",
-    "PURGE",
-    "UNLOCK",
-];
 
 /// A path pattern. Its fixed text matches in any letter case, as it does on many servers.
 #[derive(Debug)]

@@ -1,5 +1,6 @@
 //! What expressions can see of one call.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::SystemTime;
 
@@ -96,7 +97,7 @@ impl Scope {
     pub fn shown_path(&self) -> String {
         let tool = self.tool();
         let is_secret = |name: &str| {
-            let mut fields = tool.credential.iter().chain(&tool.redact);
+            let mut fields = tool.hidden_fields();
             fields.any(|field| matches!(field, Field::Path(secret) if secret == name))
         };
         if !self.matched.path.iter().any(|(name, _)| is_secret(name)) {
@@ -211,7 +212,8 @@ fn graphql_body(request: &Request) -> Option<Value> {
         _ => Map::new(),
     };
     // The others stay, because fields further in may use them.
-    variables.retain(|name, _| !field.variables.iter().any(|(_, variable)| variable == name));
+    let passed: HashSet<&String> = field.variables.iter().map(|(_, name)| name).collect();
+    variables.retain(|name, _| !passed.contains(name));
     variables.extend(field.arguments.clone());
     body.insert("variables".into(), variables.into());
     Some(body.into())

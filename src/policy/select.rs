@@ -1,24 +1,20 @@
 //! Choosing the tool for a buffered request. What could be taken in two ways is blocked.
 
-use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+mod choose;
 
-use foldhash::HashSet;
-use serde_json::Value;
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use super::index::{Hit, Hits, Leaf};
+use self::choose::Chooser;
+use super::index::{Found, Leaf, Reading};
 use super::matcher::Protocol;
-use super::scope::View;
-use super::{Caller, Class, Extra, Matched, Policies, Tool};
-use crate::message::graphql::{RootField, Source, Unreadable};
-use crate::message::{Content, Request, mcp, path};
+use super::{Caller, Class, Matched, Policies, Tool};
+use crate::message::{Content, Request, method, path};
 
 /// The tools that a request's head could match.
 #[derive(Debug)]
 pub struct Candidates<'a> {
     pub(super) policies: &'a Policies,
-    pub(super) hits: Hits<'a>,
+    pub(super) found: Found<'a>,
 }
 
 #[derive(Debug)]
@@ -32,65 +28,148 @@ pub enum Selection {
     },
 }
 
+/// A tool, and its position in the policy.
+type Choice = (usize, Matched);
+
 impl<'a> Candidates<'a> {
     pub fn is_empty(&self) -> bool {
-        self.hits.is_empty()
+        self.found.hits.is_empty() && self.found.watchers.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &'a Arc<Tool>> {
-        let positions = self.hits.iter().flat_map(|hit| &hit.leaf.all);
+        let positions = self.leaves().flat_map(|leaf| &leaf.all);
         positions.map(|&position| &self.policies.tools[position])
     }
 
     /// The largest `max_body` among the candidates.
     pub fn max_body(&self) -> Option<usize> {
-        self.hits.iter().filter_map(|hit| hit.leaf.max_body).max()
+        self.leaves().filter_map(|leaf| leaf.max_body).max()
     }
 
     /// Whether this is a message to a tool's MCP server that calls no tool, such as `initialize`.
     /// A client cannot make any call without these.
     pub fn is_mcp_session(&self, request: &Request) -> bool {
         let message = request.content().ok().and_then(Content::data);
-        self.hits
-            .iter()
-            .any(|hit| hit.leaf.protocol == Protocol::Mcp)
+        let mut hits = self.found.hits.iter();
+        hits.any(|hit| hit.leaf.protocol == Protocol::Mcp && hit.reading == Reading::default())
+            && self.found.overrides.is_empty()
+            && !path::climbs_if_lax(request.head.uri.path())
             && message.is_some_and(|message| {
                 message["jsonrpc"] == "2.0" && message["method"] != "tools/call"
             })
     }
 
     pub fn select(&self, request: &Request, caller: &Caller) -> Selection {
-        let mut chosen: Option<(usize, Matched)> = None;
-        for hits in self.hits.chunk_by(|a, b| a.reading == b.reading) {
+        let (policies, head) = (self.policies, &request.head);
+        let may_hide_method = !self.found.watchers.is_empty()
+            || policies.blocks_unmatched && method::may_be_in_body(head);
+        let chosen = match may_hide_method.then(|| method::in_request(request)) {
+            Some(Some(overrides)) if overrides != self.found.overrides => {
+                let found = policies.index.find(&request.target, head, || overrides);
+                Self { policies, found }.choose(request, caller, true)
+            }
+            Some(None) => self.choose_unread(request, caller),
+            _ => self.choose(request, caller, !self.found.overrides.is_empty()),
+        };
+        match chosen {
+            Ok(Some((_, matched))) => Selection::Tool(matched),
+            Ok(None) => Selection::None,
+            Err(blocked) => blocked.into(),
+        }
+    }
+
+    /// The one tool for all readings of the request line.
+    fn choose(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        is_overridden: bool,
+    ) -> Result<Option<Choice>, Blocked> {
+        let mut chosen: Option<Choice> = None;
+        // How many methods match a tool at the literal path, and at the lax one.
+        let mut matches = [0, 0];
+        for hits in self.found.hits.chunk_by(|a, b| a.reading == b.reading) {
             let chooser = Chooser {
                 policies: self.policies,
                 hits,
                 request,
                 caller,
+                is_overridden,
             };
-            chosen = match (chosen, chooser.choose()) {
-                (_, Err(blocked)) => return blocked.into(),
-                (Some(first), Ok(Some(second))) if first.0 != second.0 => {
-                    let (taken, other) = if first.0 < second.0 {
-                        (first, second.1.tool)
-                    } else {
-                        (second, first.1.tool)
-                    };
-                    let is_weaker =
-                        taken.1.tool.resends_blindly() && other.class != Class::ReadOnly;
-                    if other.is_guarded() || is_weaker || self.policies.access.has_agents() {
-                        let reason = format!(
-                            "its path or method can also be read as a call of {}",
-                            other.name
-                        );
-                        return Blocked::new(&taken.1.tool, reason).into();
-                    }
-                    Some(taken)
-                }
-                (first, Ok(second)) => first.or(second),
-            };
+            if let Some(choice) = chooser.choose()? {
+                matches[usize::from(hits[0].reading.is_lax)] += 1;
+                chosen = Some(match chosen {
+                    Some(other) => self.either(other, choice)?,
+                    None => choice,
+                });
+            }
         }
-        chosen.map_or(Selection::None, |(_, matched)| Selection::Tool(matched))
+        // A lax path that only has more segments need not match: ids often hold a `%2F`.
+        let methods = 1 + self.found.overrides.len();
+        if let Some((_, matched)) = &chosen
+            && self.policies.blocks_unmatched
+            && (matches[0] < methods
+                || matches[1] < methods && path::climbs_if_lax(request.head.uri.path()))
+        {
+            let reason = "its path or method can also be read as a request that no tool matches, \
+                          and the policy says `unmatched: block`";
+            return Err(Blocked::new(&matched.tool, reason));
+        }
+        Ok(chosen)
+    }
+
+    /// For a body that may name any method.
+    fn choose_unread(&self, request: &Request, caller: &Caller) -> Result<Option<Choice>, Blocked> {
+        let chosen = self.choose(request, caller, true)?;
+        let was_tried = |leaf: &Leaf| match &chosen {
+            Some((at, _)) => leaf.all.contains(at),
+            None => self.has_hit(leaf),
+        };
+        let Some(passed) = self.found.watchers.iter().find(|leaf| !was_tried(leaf)) else {
+            return Ok(chosen);
+        };
+        let tool = &self.policies.tools[passed.all[0]];
+        let reason = format!(
+            "its body cannot be read, and a `_method` in it would make it a call of {}",
+            tool.name
+        );
+        Err(Blocked::new(tool, reason))
+    }
+
+    /// The earlier of two readings' tools, unless a rule of the other would be lost.
+    fn either(&self, first: Choice, second: Choice) -> Result<Choice, Blocked> {
+        let is_same = first.0 == second.0;
+        let (taken, (_, other)) = match first.0 <= second.0 {
+            true => (first, second),
+            false => (second, first),
+        };
+        let loses_rule = match is_same {
+            true => taken.1.path != other.path && other.tool.guards_read(&["path"]),
+            false => {
+                other.tool.is_guarded()
+                    || self.policies.access.has_agents()
+                    || taken.1.tool.resends_blindly() && other.tool.class != Class::ReadOnly
+            }
+        };
+        if !loses_rule {
+            return Ok(taken);
+        }
+        let reason = format!(
+            "its path or method can also be read as another call, of {}",
+            other.tool.name
+        );
+        Err(Blocked::new(&taken.1.tool, reason))
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = &'a Leaf> {
+        let watchers = self.found.watchers.iter().copied();
+        let hits = self.found.hits.iter().map(|hit| hit.leaf);
+        hits.chain(watchers.filter(|leaf| !self.has_hit(leaf)))
+    }
+
+    fn has_hit(&self, leaf: &Leaf) -> bool {
+        let mut hits = self.found.hits.iter();
+        hits.any(|hit| std::ptr::eq(hit.leaf, leaf))
     }
 }
 
@@ -123,253 +202,5 @@ impl From<Blocked> for Selection {
             reason,
             too_large,
         }
-    }
-}
-
-/// Positions in the policy's list of tools.
-type Positions = SmallVec<[usize; 4]>;
-/// The position of the tool in whose name the request is blocked, and why.
-type Objection = (usize, String);
-
-const SEVERAL: &str =
-    "the GraphQL request runs several root fields: send each in a request of its own";
-
-/// Chooses under one reading of the request line.
-struct Chooser<'a> {
-    policies: &'a Policies,
-    hits: &'a [Hit<'a>],
-    request: &'a Request,
-    caller: &'a Caller,
-}
-
-impl Chooser<'_> {
-    fn choose(&self) -> Result<Option<(usize, Matched)>, Blocked> {
-        let content = self.request.content().map_err(|malformed| Blocked {
-            too_large: malformed.is_too_large(),
-            ..Blocked::new(self.tool(self.hits[0].leaf.all[0]), malformed)
-        })?;
-        let mut positions = self.named(Protocol::Http, "");
-        let mut objections = Vec::new();
-        for protocol in [Protocol::Mcp, Protocol::Graphql] {
-            let Some(first) = self.leaves(protocol).map(|leaf| leaf.all[0]).min() else {
-                continue;
-            };
-            let found = match protocol {
-                Protocol::Mcp => self.mcp(content, first),
-                _ => self.graphql(content, first),
-            };
-            match found {
-                Ok(found) => positions.extend(found),
-                Err(objection) => objections.push(objection),
-            }
-        }
-        positions.sort_unstable();
-        // An objection stands where its tool does: an earlier tool still comes first.
-        let objection = objections.into_iter().min();
-        for position in positions {
-            if objection.as_ref().is_some_and(|(at, _)| *at < position) {
-                break;
-            }
-            if let Some(matched) = self.try_tool(self.tool(position))? {
-                return Ok(Some((position, matched)));
-            }
-        }
-        objection.map_or(Ok(None), |(at, reason)| {
-            Err(Blocked::new(self.tool(at), reason))
-        })
-    }
-
-    fn try_tool(&self, tool: &Arc<Tool>) -> Result<Option<Matched>, Blocked> {
-        if let Some(reason) = tool.ambiguity(self.request) {
-            return Err(Blocked::new(tool, reason));
-        }
-        let lax = self.hits[0]
-            .reading
-            .is_lax
-            .then(|| path::lax(self.request.head.uri.path()))
-            .flatten();
-        let path = lax.as_deref().unwrap_or(self.request.path());
-        let path = tool
-            .matcher
-            .routes
-            .iter()
-            .find_map(|route| route.capture(path));
-        let matched = Matched {
-            tool: tool.clone(),
-            path: path.unwrap_or_default(),
-        };
-        let Some(when) = &tool.matcher.when else {
-            return Ok(Some(matched));
-        };
-        let view = View {
-            request: self.request,
-            matched: &matched,
-            caller: self.caller,
-            graphql_body: &OnceLock::new(),
-        };
-        match when.test_in(view, &Extra::at(SystemTime::now())) {
-            Ok(holds) => Ok(holds.then_some(matched)),
-            Err(error) => Err(Blocked::new(tool, format!("match.when {error}"))),
-        }
-    }
-
-    fn mcp(&self, content: &Content, first: usize) -> Result<Positions, Objection> {
-        let called = |message: &Value| match mcp::Call::in_message(message) {
-            _ if mcp::is_ambiguous(message) => Err((
-                first,
-                "the JSON-RPC message can be read in more than one way".to_owned(),
-            )),
-            Some(call) => Ok(self.named(Protocol::Mcp, call.tool)),
-            None => Ok(Positions::new()),
-        };
-        match content {
-            Content::Empty => Ok(Positions::new()),
-            Content::Opaque(_) => Err((first, "the body is not JSON that can be read".into())),
-            Content::Data(Value::Array(batch)) => self.refuse_batch(batch, called),
-            Content::Data(message) => called(message),
-        }
-    }
-
-    fn graphql(&self, content: &Content, first: usize) -> Result<Positions, Objection> {
-        let object = |why: Unreadable| (first, why.to_string());
-        let mentioned = |source: &Source| -> Positions {
-            let tools = source
-                .words()
-                .flat_map(|word| self.named(Protocol::Graphql, word));
-            tools.collect::<HashSet<_>>().into_iter().collect()
-        };
-        match content {
-            Content::Empty if self.request.query().is_empty() => Ok(Positions::new()),
-            Content::Data(Value::Array(batch)) => self.refuse_batch(batch, |message| {
-                match Source::in_message(message).map_err(object)? {
-                    source if !mentioned(&source).is_empty() => Ok(source
-                        .parse()
-                        .map_err(object)?
-                        .fields
-                        .iter()
-                        .flat_map(|field| self.serving(field))
-                        .collect()),
-                    _ => Ok(Positions::new()),
-                }
-            }),
-            _ => {
-                let mentioned = mentioned(&Source::of(self.request).map_err(object)?);
-                if mentioned.is_empty() {
-                    return Ok(mentioned);
-                }
-                match self
-                    .request
-                    .graphql()
-                    .map(|operation| &operation.fields[..])
-                {
-                    Ok([field]) => Ok(self.serving(field)),
-                    Ok(fields) => {
-                        let each: Vec<_> = fields.iter().map(|field| self.serving(field)).collect();
-                        self.several(&each, SEVERAL)
-                    }
-                    // The provider's parser may take what ours does not. Then the request may run
-                    // any field that it mentions, and others.
-                    Err(why) => self.several(&[mentioned, Positions::new()], &why.to_string()),
-                }
-            }
-        }
-    }
-
-    /// Several root fields are one operation only if no rule is lost by that: guards see one
-    /// field, and one key or mark cannot cover them all. `each` has the tools of each field.
-    fn several(&self, each: &[Positions], reason: &str) -> Result<Positions, Objection> {
-        let mut all: Positions = each.iter().flatten().copied().collect();
-        all.sort_unstable();
-        all.dedup();
-        let refuse = |at| Err((at, reason.to_owned()));
-        if let Some(&guarded) = all.iter().find(|&&at| self.tool(at).is_guarded()) {
-            return refuse(guarded);
-        }
-        let is_shared = |at: usize| each.iter().all(|serving| serving.contains(&at));
-        let is_write = |at: &&usize| self.tool(**at).class != Class::ReadOnly;
-        let Some(&write) = all.iter().find(is_write) else {
-            return Ok(all.into_iter().filter(|&at| is_shared(at)).collect());
-        };
-        let is_restricted = self.policies.blocks_unmatched || self.policies.access.has_agents();
-        let is_uniform = each
-            .iter()
-            .all(|serving| serving.iter().min() == Some(&write));
-        if is_restricted && !is_uniform {
-            return refuse(write);
-        }
-        // Such a tool treats a call without its key or mark as irreversible.
-        let is_cautious = |tool: &Tool| {
-            !tool.resends_blindly()
-                && tool
-                    .reconcile
-                    .as_ref()
-                    .is_none_or(|lookup| lookup.mark.is_some() || tool.idempotency.is_some())
-        };
-        let fits = |&at: &usize| {
-            is_cautious(self.tool(at)) || is_uniform && self.tool(at).resends_blindly()
-        };
-        let fitting: Positions = all.iter().copied().filter(fits).collect();
-        match fitting.is_empty() && !all.iter().all(|&at| self.tool(at).resends_blindly()) {
-            true => refuse(write),
-            false => Ok(fitting),
-        }
-    }
-
-    /// A batch has one response for many calls, so no call in it can be protected.
-    fn refuse_batch(
-        &self,
-        batch: &[Value],
-        called: impl Fn(&Value) -> Result<Positions, Objection>,
-    ) -> Result<Positions, Objection> {
-        for message in batch {
-            let needs_care = |&at: &usize| {
-                let tool = self.tool(at);
-                tool.class != Class::ReadOnly
-                    || tool.is_guarded()
-                    || self.policies.access.has_agents()
-            };
-            if let Some(at) = called(message)?.into_iter().find(needs_care) {
-                return Err((
-                    at,
-                    "the call is part of a batch: send it in a request of its own".into(),
-                ));
-            }
-        }
-        Ok(Positions::new())
-    }
-
-    /// Read-only tools take queries, and the others mutations.
-    fn serving(&self, field: &RootField) -> Positions {
-        let mut positions = self.named(Protocol::Graphql, &field.name);
-        positions.retain(|at| (self.tool(*at).class != Class::ReadOnly) == field.is_mutation);
-        positions
-    }
-
-    fn named(&self, protocol: Protocol, name: &str) -> Positions {
-        let mut positions = Positions::new();
-        for leaf in self.leaves(protocol) {
-            let takes =
-                |at: &&usize| protocol == Protocol::Http || self.tool(**at).matcher.has_name(name);
-            positions.extend(
-                leaf.named
-                    .get(name)
-                    .into_iter()
-                    .flatten()
-                    .chain(leaf.unnamed.iter().filter(takes))
-                    .copied(),
-            );
-        }
-        positions
-    }
-
-    fn leaves(&self, protocol: Protocol) -> impl Iterator<Item = &Leaf> {
-        self.hits
-            .iter()
-            .map(|hit| hit.leaf)
-            .filter(move |leaf| leaf.protocol == protocol)
-    }
-
-    fn tool(&self, position: usize) -> &Arc<Tool> {
-        &self.policies.tools[position]
     }
 }

@@ -234,6 +234,10 @@ pub(super) struct Dedupe {
     #[serde(default)]
     #[schemars(with = "OneOrList")]
     pub ignore: Vec<String>,
+    /// Body fields that hold a mail, which is compared without its date, id and MIME boundaries.
+    #[serde(default)]
+    #[schemars(with = "OneOrList")]
+    pub mail: Vec<String>,
     /// A CEL expression for the account, where credentials rotate.
     pub account: Option<String>,
     /// How long after its answer a repeat is the same operation. `0s` lets every call repeat.

@@ -44,6 +44,13 @@ pub struct Tool {
     pub(super) responses: Vec<Rule>,
 }
 
+impl Tool {
+    /// The fields that are kept out of records and logs.
+    pub fn hidden_fields(&self) -> impl Iterator<Item = &Field> {
+        self.credential.iter().chain(&self.redact)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Class {
@@ -81,6 +88,8 @@ impl fmt::Display for Class {
 pub struct Dedupe {
     pub by: Vec<Expr>,
     pub ignore: Vec<Field>,
+    /// The body fields that hold a mail.
+    pub mail: Vec<Field>,
     pub account: Option<Expr>,
     pub window: Option<Duration>,
     pub repeat: Option<Repeat>,

@@ -56,6 +56,38 @@ fn pointer() -> impl Strategy<Value = String> {
     })
 }
 
+/// What a form can hold: text, in maps and lists that are not empty.
+fn fields() -> impl Strategy<Value = Value> {
+    let value = text()
+        .prop_map(Value::from)
+        .prop_recursive(3, 12, 3, |inner| {
+            prop_oneof![
+                vec(inner.clone(), 1..3).prop_map(Value::from),
+                btree_map(name(), inner, 1..3).prop_map(Value::from_iter),
+            ]
+        });
+    btree_map(name(), value, 1..4).prop_map(Value::from_iter)
+}
+
+/// The fields that spell `value`, as in `a[b][0]`.
+fn flattened(name: &str, value: &Value) -> Vec<(String, String)> {
+    let inner = |key: &str, value| match name {
+        "" => flattened(key, value),
+        _ => flattened(&format!("{name}[{key}]"), value),
+    };
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .flat_map(|(key, value)| inner(key, value))
+            .collect(),
+        Value::Array(items) => (0..)
+            .zip(items)
+            .flat_map(|(at, item)| inner(&at.to_string(), item))
+            .collect(),
+        text => vec![(name.into(), text.as_str().unwrap().into())],
+    }
+}
+
 /// `after` must be `before` with `value` at `pointer`, and nothing else changed.
 fn check_edit(before: &Request, pointer: &str, value: &str) -> Result<(), TestCaseError> {
     let mut outgoing = Outgoing::from(before);
@@ -159,6 +191,47 @@ proptest! {
     #[test]
     fn json_reads_back_as_written(value in document()) {
         prop_assert_eq!(&data(&[JSON], format!("{value:#}")), &value);
+    }
+
+    #[test]
+    fn a_form_reads_back_in_any_order_and_under_any_boundary(
+        (value, pairs) in fields().prop_flat_map(|value| (Just(value.clone()), Just(flattened("", &value)).prop_shuffle())),
+        boundary in any::<u64>(),
+    ) {
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(&pairs).finish();
+        prop_assert_eq!(&data(&[FORM], &form), &value);
+        let query = request(&format!("GET https://api.test/?{form}"), &[], "").nested_query();
+        prop_assert_eq!(query.as_ref(), Some(&value));
+        let heads: Vec<_> = pairs.iter().map(|(name, _)| format!("name=\"{name}\"")).collect();
+        let named: Vec<_> = heads.iter().zip(&pairs).map(|(head, (_, value))| (head.as_str(), value.as_str())).collect();
+        let label = format!("content-type: multipart/form-data; boundary=b{boundary}");
+        prop_assert_eq!(&data(&[&label], parts(&format!("b{boundary}"), &named)), &value);
+    }
+
+    #[test]
+    fn a_graphql_field_and_its_arguments_are_seen_through_any_spelling(
+        amount in any::<i32>(),
+        argument in select(&["{n: @}", "$whole", "{n: $part}", "$preset", "{n: @, other: $unset}"][..]),
+        wrappers in vec(0..3u8, 0..4),
+        alias in select(&["", "get: "][..]),
+    ) {
+        let (mut selection, mut fragments) = (format!("{alias}pay(input: {argument}) {{ get }}"), String::new());
+        for (at, wrapper) in wrappers.into_iter().enumerate() {
+            selection = match wrapper {
+                0 => format!("... on Mutation {{ {selection} }}"),
+                1 => format!("__typename # get\n, {selection}"),
+                _ => {
+                    fragments += &format!("fragment F{at} on Mutation {{ {selection} }}");
+                    format!("...F{at} ...F{at}")
+                }
+            };
+        }
+        let query = format!("query Decoy {{ get }} mutation M($preset: I = {{n: @}}) {{ {selection} }} {fragments}");
+        let variables = json!({"whole": {"n": amount}, "part": amount, "input": {"n": "decoy"}});
+        let body = json!({"query": query.replace('@', &amount.to_string()), "operationName": "M", "variables": variables});
+        let request = request("POST https://api.test/", &[JSON], body.to_string());
+        let seen: Vec<_> = request.graphql().unwrap().fields.iter().map(|field| json!([field.name, field.is_mutation, field.arguments])).collect();
+        prop_assert_eq!(seen, [json!(["pay", true, {"input": {"n": amount}}])]);
     }
 
     #[test]

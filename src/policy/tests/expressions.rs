@@ -221,7 +221,7 @@ fn fields_are_removed_and_replaced() {
     let mut body = json!({"cards": [{"n": 1}, {"n": 2}, 3], "a.b": 4});
     Field::parse("body.cards[*].n")
         .unwrap()
-        .replace(&mut body, &json!("x"));
+        .edit(&mut body, |value| *value = json!("x"));
     assert_eq!(Field::parse("/a.b").unwrap().remove(&mut body), [json!(4)]);
     assert_eq!(body, json!({"cards": [{"n": "x"}, {"n": "x"}, 3]}));
     assert_eq!(

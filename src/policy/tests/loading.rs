@@ -242,6 +242,10 @@ fn unsafe_combinations_do_not_load() {
             "approval.when",
         ),
         (
+            "class: irreversible, dedupe: {mail: query.raw}".into(),
+            "dedupe.mail",
+        ),
+        (
             "class: irreversible, dedupe: {by: now}".into(),
             "dedupe.by[0]",
         ),

@@ -73,8 +73,7 @@ fn responses_mean_what_the_rules_and_defaults_say() {
             means: Means::Rejected,
             wait: None,
             retry: false,
-            is_final: true,
-            by_rule: true
+            is_final: true
         }
     );
     assert_eq!(
@@ -445,17 +444,21 @@ fn an_mcp_tool_is_judged_and_looked_up_in_json_rpc() {
 fn an_unmet_precondition_shows_just_what_it_read() {
     let policies = tool(
         "class: irreversible, redact: body.pin, preconditions: \
-        {get: /x, expect: 'response.body.state == body.state && body.pin != headers.authorization', message: moved}",
+        {get: /x, expect: 'response.body.state == body.state && body.pin != headers.authorization && response.body.pin != null', message: moved}",
     );
     let scope = scope(&policies, post(json!({"state": "open", "pin": "1234"})));
     let check = |reply: Reply| scope.tool().preconditions[0].check(&scope, &extra(Some(&reply)));
-    let unmet = check(reply(200, &[], r#"{"state":"closed","other":1}"#))
-        .unwrap()
-        .unwrap();
+    let unmet = check(reply(
+        200,
+        &[],
+        r#"{"state":"closed","other":1,"pin":"1234"}"#,
+    ))
+    .unwrap()
+    .unwrap();
     assert_eq!(unmet.message, "moved");
     assert_eq!(
         unmet.found,
-        json!({"response.body.state": "closed", "body.state": "open", "body.pin": "[redacted]"})
+        json!({"response.body.state": "closed", "response.body.pin": "[redacted]", "body.state": "open", "body.pin": "[redacted]"})
     );
     assert!(check(reply(500, &[], r#"{"state":"closed"}"#)).is_err());
 }

@@ -1,6 +1,11 @@
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+
 use super::*;
 use crate::message::Outgoing;
 use crate::message::tests::gzip;
+use crate::message::tests::properties::{seeded, soup};
 
 /// The tool's name, `none` or `blocked`.
 fn outcome(policies: &Policies, request: &Request) -> String {
@@ -199,6 +204,111 @@ fn a_second_reading_cannot_weaken_a_write() {
 }
 
 #[test]
+fn a_method_in_the_body_reaches_the_tool_that_could_stop_it() {
+    let policies = load(&file(&[
+        "name: edit, match: {host: api.test, method: POST, path: /both}, class: irreversible",
+        "name: drop, match: {host: api.test, method: DELETE, path: [/one, /both]}, class: irreversible, deny: {when: 'true'}",
+        "name: some, match: {host: api.test, path: /some, when: has(query.x)}, class: irreversible, deny: {when: 'true'}",
+        "name: free, match: {host: api.test, method: DELETE, path: /free}, class: irreversible",
+    ]));
+    let seen = |path: &str, headers: &[&str], body: &[u8]| {
+        let line = format!("POST https://api.test/{path}");
+        outcome(&policies, &request(&line, headers, body))
+    };
+    let multipart = "content-type: multipart/form-data; boundary=X";
+    let part = "--X\r\nContent-Disposition: form-data; name=_method\r\n\r\nDELETE\r\n--X--";
+    for (headers, body) in [
+        (&[FORM][..], &b"%5Fmethod=delete"[..]),
+        (&[FORM], b"_method=put&_method=delete&a=%FF"),
+        (&[FORM], br#"{"a":"&_method=DELETE&"}"#),
+        (&[FORM, "content-encoding: gzip"], &gzip(b"_method=DELETE")),
+        (&[], b"_method=DELETE"),
+        (&[JSON], br#"{"_method":"DELETE"}"#),
+        (&[multipart], part.as_bytes()),
+    ] {
+        let outcomes = ["one", "both"].map(|path| seen(path, headers, body));
+        assert_eq!(outcomes, ["drop", "blocked"], "{}", body.escape_ascii());
+    }
+    let unreadable = ["one", "both", "some"].map(|path| seen(path, &[JSON], b"[NaN]"));
+    assert_eq!(unreadable, ["blocked", "blocked", "none"]);
+    for body in [&b"a=_method"[..], b"a=%FF", b"_method=POST", b""] {
+        let outcomes = ["one", "both"].map(|path| seen(path, &[FORM], body));
+        assert_eq!(outcomes, ["none", "edit"], "{}", body.escape_ascii());
+    }
+    let is_read = |line, label| {
+        let request = request(line, &[label], "");
+        let candidates = policies.candidates(&request.target, &request.head);
+        !candidates.is_empty()
+    };
+    assert!(is_read("POST https://api.test/one", FORM));
+    assert!(!is_read(
+        "POST https://api.test/one",
+        "content-type: image/png"
+    ));
+    assert!(!is_read("PUT https://api.test/one", FORM));
+    assert!(!is_read("POST https://api.test/free", FORM));
+}
+
+#[test]
+fn a_guard_is_not_shown_one_request_while_the_provider_acts_on_another() {
+    for (rule, honest, other) in [
+        (
+            "method == 'DELETE'",
+            ("7", FORM, ""),
+            ("7", FORM, "_method=DELETE"),
+        ),
+        (
+            "method == 'DELETE'",
+            ("7", FORM, ""),
+            ("7", "x-http-method: DELETE", ""),
+        ),
+        (
+            "path.id == 'live'",
+            ("test", FORM, ""),
+            ("live;x", FORM, ""),
+        ),
+        (
+            "headers['x-mode'] != 'test'",
+            ("7", "connection: close", ""),
+            ("7", "connection: close, X-Mode", ""),
+        ),
+    ] {
+        let policies = tool(&format!("class: irreversible, deny: {{when: \"{rule}\"}}"));
+        let stopped = [honest, other].map(|(id, header, body)| {
+            let line = format!("POST https://api.test/p/{id}");
+            is_stopped(&policies, request(&line, &["x-mode: test", header], body))
+        });
+        assert_eq!(stopped, [false, true], "{rule}");
+    }
+}
+
+#[test]
+fn where_unmatched_requests_are_blocked_so_are_unmatched_readings() {
+    let tools = file(&[
+        "name: reads, match: {host: api.test, path: '/files/{*name}'}, class: read-only",
+        "name: note, match: {host: api.test, method: [POST, PATCH], path: '/notes/{id}'}, class: irreversible",
+    ]);
+    let policies = load(&(tools + "unmatched: block"));
+    for (method, path, body, expected) in [
+        ("DELETE", "files/a?_method=GET", "", "blocked"),
+        ("GET", "files/a?_method=DELETE", "", "blocked"),
+        ("POST", "notes/1", "_method=DELETE", "blocked"),
+        ("GET", "files/..%2Fadmin", "", "blocked"),
+        ("GET", "admin/..%2Ffiles", "", "blocked"),
+        ("POST", "notes/1", "_method=PATCH", "note"),
+        ("POST", "notes/group%2Fproject", "", "note"),
+        ("GET", "files/a/..%2Fb", "", "reads"),
+    ] {
+        let line = format!("{method} https://api.test/{path}");
+        assert_eq!(
+            outcome(&policies, &request(&line, &[FORM], body)),
+            expected,
+            "{line} {body}"
+        );
+    }
+}
+
+#[test]
 fn mcp_calls_match_by_their_body() {
     let policies = load(&file(&[
         "name: send, match: {host: api.test, mcp_tool: send}, class: idempotent, idempotency: {body: /key, ttl: 1h}",
@@ -302,6 +412,7 @@ fn graphql_matches_the_root_field_that_runs() {
         json!([{"query": "{ get }"}, {"query": "mutation { create }"}]),
         json!({"extensions": {"persistedQuery": {}}}),
         json!({"query": "{ get }", "Query": "mutation { pay }"}),
+        json!({"query": "mutation($v: I) { pay(input: $v) }", "Variables": {"v": {}}}),
     ] {
         assert_eq!(outcome(&policies, &post(body.clone())), "blocked", "{body}");
     }
@@ -372,5 +483,50 @@ fn graphql_guards_and_keys_follow_the_arguments() {
             None,
             "{query}"
         );
+    }
+}
+
+#[test]
+fn the_messages_of_a_batch_share_one_limit_on_their_expansion() {
+    let query = format!("{{ get(x: [{}]) }}", "$v ".repeat(40));
+    let message = json!({"query": query, "variables": {"v": "x".repeat(1 << 20)}});
+    let batch = |count| outcome(&graphql(), &post(json!(vec![&message; count])));
+    assert_eq!([1, 2].map(batch), ["none", "blocked"]);
+}
+
+/// Comparing each variable with each argument would take minutes.
+#[test]
+fn a_field_with_very_many_variables_is_read() {
+    let arguments: String = (0..45_000).map(|n| format!("a{n}: $v{n} ")).collect();
+    let variables = Value::from_iter((0..200_000).map(|n| (format!("v{n}"), n)));
+    let body = json!({"query": format!("{{ get({arguments}) }}"), "variables": variables});
+    let scope = scope(&graphql(), post(body));
+    let seen = &scope.body().unwrap()["variables"];
+    assert_eq!([&seen["a7"], &seen["v7"]], [&json!(7), &Value::Null]);
+}
+
+const ROUTES: [&str; 6] = [
+    "/a/b",
+    "/a/{x}.b",
+    "/{x}/a",
+    "/a{x}",
+    "/a/{*rest}",
+    "/{x}/{y}/b",
+];
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn the_index_finds_the_tools_whose_patterns_fit(path in soup(&["/", "/a", "/b", "a", "A", ".b", ".B", "%61", "/.."], 5)) {
+        static POLICIES: LazyLock<Policies> = LazyLock::new(|| {
+            let tools = ROUTES.map(|route| format!("name: '{route}', match: {{host: api.test, path: '{route}'}}, class: irreversible"));
+            load(&file(&tools.each_ref().map(String::as_str)))
+        });
+        let request = request(&format!("POST https://api.test/{path}"), &[], "");
+        let candidates = POLICIES.candidates(&request.target, &request.head);
+        let found: Vec<_> = candidates.iter().map(|tool| &*tool.name).collect();
+        let fits = |route: &&str| matcher::Route::parse(route).unwrap().capture(request.path()).is_some();
+        prop_assert_eq!(found, ROUTES.into_iter().filter(fits).collect::<Vec<_>>());
     }
 }

@@ -70,6 +70,23 @@ async fn no_respelling_slips_past_a_guard() {
 }
 
 #[tokio::test]
+async fn a_method_in_a_form_does_not_slip_past_a_guard() {
+    let never = "deny: [{when: 'true', message: nothing is deleted}]";
+    let delete = tool(
+        "delete",
+        "method: DELETE, path: /things",
+        &[IRREVERSIBLE, never],
+    );
+    let w = World::with(&policy_of("", &[delete]), &[]).await;
+    let post = |form| w.proxy.post(URL).form(form);
+    let hidden = post("a=1&_method=delete").send().await;
+    hidden.assert(403, "blocked").says("nothing is deleted");
+    post("a=1").send().await.assert(201, "");
+    assert_eq!(w.provider.writes()[0].body, "a=1");
+    w.assert_sent(1, 1);
+}
+
+#[tokio::test]
 async fn listed_agents_are_held_to_their_tools() {
     let agents = format!(
         "agents:\n  - {{id: billing, token_sha256: {}, tools: ['acme.*']}}\n  - {{id: docs, token_sha256: {}, tools: [wiki.edit]}}",
@@ -117,6 +134,15 @@ async fn unmatched_traffic_can_be_blocked() {
             .assert(403, "blocked")
             .says("unmatched");
     }
+    let disguised = w
+        .proxy
+        .call("DELETE", URL)
+        .header("x-http-method-override", "POST");
+    disguised
+        .send()
+        .await
+        .assert(403, "blocked")
+        .says("unmatched");
     w.write().send().await.assert(201, "executed");
     w.assert_sent(1, 1);
 }
