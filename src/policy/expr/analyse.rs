@@ -1,11 +1,11 @@
-//! One pass over a parsed expression: it finds what is read, refuses unknown functions, and makes
-//! comparisons strict.
+//! One pass over a parsed expression: it finds what is read, refuses unknown functions, makes
+//! comparisons strict, and gives loops over maps an order.
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
 use super::Program;
-use super::functions::{self, EQUAL, IN, MATCHES, NOT_EQUAL};
+use super::functions::{self, EQUAL, IN, IN_ORDER, MATCHES, NOT_EQUAL};
 use crate::policy::error::{Checked, Fault, require};
 
 /// The parts of a value that an expression reads. At the root, the fields are variables.
@@ -182,6 +182,11 @@ impl Walk {
             Expr::Comprehension(fold) => {
                 self.has_loops = true;
                 self.visit(&mut fold.iter_range, depth)?;
+                fold.iter_range.expr = Expr::Call(CallExpr {
+                    func_name: IN_ORDER.into(),
+                    target: None,
+                    args: vec![std::mem::take(&mut fold.iter_range)],
+                });
                 self.visit(&mut fold.accu_init, depth)?;
                 let outer = self.locals.len();
                 self.locals

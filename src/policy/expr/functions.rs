@@ -44,6 +44,7 @@ fn build() -> Result<Env, DeclarationError> {
     for (name, function) in comparisons {
         env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function)?;
     }
+    env.add_overload(IN_ORDER, IN_ORDER, vec![DYN_TYPE], in_order)?;
     env.add_overload("json.decode", "json.decode", vec![STRING_TYPE], decode)?;
     env.add_overload("json.encode", "json.encode", vec![DYN_TYPE], encode)?;
     Ok(env)
@@ -166,6 +167,19 @@ fn kind(value: &dyn Val) -> Kind {
     }
 }
 
+/// What a loop goes through. The library takes a map's keys in a new random order each time, which
+/// would give one request several names, marks or verdicts.
+fn in_order<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let range = args.swap_remove(0);
+    let Some(map) = range.downcast_ref::<CelMap>() else {
+        return Ok(range);
+    };
+    let mut keys: Vec<_> = map.keys().collect();
+    keys.sort_unstable();
+    let keys = keys.into_iter().map(|key| key.inner().clone_as_boxed());
+    Ok(CowVal::owned(CelList::from(keys.collect::<Vec<_>>())))
+}
+
 fn decode<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let text = args[0]
         .downcast_ref::<CelString>()
@@ -185,6 +199,7 @@ fn encode<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
 pub(super) const EQUAL: &str = "@equal";
 pub(super) const NOT_EQUAL: &str = "@not_equal";
 pub(super) const IN: &str = "@strictly_in";
+pub(super) const IN_ORDER: &str = "@in_order";
 pub(super) const MATCHES: &str = "@matches";
 const MAX_ITERATIONS: u64 = 1_000_000;
 /// For suggestions.

@@ -56,6 +56,22 @@ fn expressions_have_what_the_reference_promises() {
 }
 
 #[test]
+fn a_loop_takes_the_keys_of_a_map_in_order() {
+    assert_eq!(
+        evaluate("body.map(name, name)"),
+        Ok(json!(["list", "map", "n", "nil", "s", "yes"]))
+    );
+    assert_eq!(
+        evaluate("{5: 0, 3: 0, 10: 0, 1: 0, 4: 0}.filter(n, n > 1)"),
+        Ok(json!([3, 4, 5, 10]))
+    );
+    assert_eq!(evaluate("[2, 1].map(n, n)"), Ok(json!([2, 1])));
+    // Only the keys are passed on, so a loop with a second variable would get the wrong values.
+    let pairs = evaluate("body.all(name, value, true)").unwrap_err();
+    assert!(pairs.starts_with("load: "), "{pairs}");
+}
+
+#[test]
 fn comparing_across_types_is_an_error() {
     for source in [
         "body.s == 250",
