@@ -3,7 +3,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderName, HeaderValue};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,10 +83,7 @@ impl Idempotency {
     /// The key that the caller sent. Where keys do not apply, a value in that place is not one.
     pub fn sent(&self, scope: &Scope) -> Option<String> {
         let key = match &self.place {
-            Place::Header(name) => {
-                let value = scope.request().head.headers.get(name)?;
-                String::from_utf8_lossy(value.as_bytes()).into_owned()
-            }
+            Place::Header(name) => key_in(scope.request().head.headers.get(name)?),
             Place::Body(pointer) => match scope.body()?.pointer(pointer)? {
                 Value::Null => return None,
                 Value::String(key) => key.clone(),
@@ -114,7 +113,7 @@ impl Idempotency {
         let header = match &self.place {
             Place::Header(name) => {
                 let invalid = |_| Unplaceable("the key is not a valid header value".into());
-                Some((name, HeaderValue::from_str(key).map_err(invalid)?))
+                Some((name, header_of(key).map_err(invalid)?))
             }
             Place::Body(pointer) => {
                 if self.sent(scope).as_deref() != Some(key) {
@@ -185,6 +184,25 @@ impl Mark {
     }
 }
 
+/// Python and Node write headers in Latin-1. Such a key is kept escaped, so that it stays apart from
+/// others and any later attempt can send the same bytes.
+fn key_in(header: &HeaderValue) -> String {
+    match str::from_utf8(header.as_bytes()) {
+        Ok(key) if !key.starts_with(ESCAPED) => key.to_owned(),
+        _ => format!(
+            "{ESCAPED}{}",
+            percent_encode(header.as_bytes(), NON_ALPHANUMERIC)
+        ),
+    }
+}
+
+fn header_of(key: &str) -> Result<HeaderValue, InvalidHeaderValue> {
+    match key.strip_prefix(ESCAPED) {
+        Some(escaped) => HeaderValue::from_bytes(&Vec::from_iter(percent_decode_str(escaped))),
+        None => HeaderValue::from_bytes(key.as_bytes()),
+    }
+}
+
 fn permitted(when: Option<&Expr>, scope: &Scope) -> Result<(), Unplaceable> {
     if scope.has_several_fields() {
         return Err(Unplaceable(
@@ -218,5 +236,6 @@ fn taken(pointer: &str) -> Unplaceable {
     Unplaceable(format!("the caller has set {pointer}"))
 }
 
+const ESCAPED: char = char::REPLACEMENT_CHARACTER;
 /// Every attempt must send the same bytes, so these expressions are not allowed to read the time.
 const NO_TIME: SystemTime = SystemTime::UNIX_EPOCH;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::matcher::Protocol;
 use super::{Field, Tool};
-use crate::message::{Content, Reply, Request, Unplaceable, mcp};
+use crate::message::{Content, Reply, Request, Unplaceable, mcp, parse_json, rounded};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
@@ -208,7 +208,10 @@ fn graphql_body(request: &Request) -> Option<Value> {
     };
     let mut variables = match body.shift_remove("variables") {
         Some(Value::Object(variables)) => variables,
-        Some(Value::String(text)) => serde_json::from_str(&text).unwrap_or_default(),
+        Some(Value::String(text)) => {
+            let parsed = parse_json(text.as_bytes()).ok()?.unwrap_or_default();
+            rounded(&parsed).as_object().cloned().unwrap_or_default()
+        }
         _ => Map::new(),
     };
     // The others stay, because fields further in may use them.

@@ -488,3 +488,38 @@ proptest! {
         prop_assert!(parsed.is_ok() || source.contains('{'), "{source}");
     }
 }
+
+#[test]
+fn a_key_that_is_not_ascii_is_sent_again_byte_for_byte() {
+    let policies = tool("class: idempotent, idempotency: {header: Key, ttl: 1h}");
+    let sent: [&[u8]; 4] = [
+        b"caf\xE9",
+        b"caf\xE8",
+        "café".as_bytes(),
+        "\u{FFFD}caf%E9".as_bytes(),
+    ];
+    for bytes in sent {
+        let mut request = post(json!({}));
+        let header = http::HeaderValue::from_bytes(bytes).unwrap();
+        request.head.headers.insert("key", header);
+        let (first, repeat) = (scope(&policies, request), scope(&policies, post(json!({}))));
+        let idempotency = first.tool().idempotency.as_ref().unwrap();
+        let key = idempotency.sent(&first).unwrap();
+        let mut outgoing = Outgoing::from(&**repeat.request());
+        idempotency.place(&repeat, &key, &mut outgoing).unwrap();
+        assert_eq!(outgoing.finish().headers()["key"].as_bytes(), bytes);
+    }
+}
+
+#[test]
+fn graphql_variables_mean_the_same_as_text() {
+    let policies = load(&file(&[
+        "name: t, match: {host: api.test, graphql: pay}, class: irreversible",
+    ]));
+    let variables = json!({"v": {"$serde_json::private::RawValue": "1"}, "w": 2});
+    for given in [variables.clone(), variables.to_string().into()] {
+        let body = json!({"query": "mutation { pay { a(v: $v, w: $w) } }", "variables": given});
+        let scope = scope(&policies, post(body));
+        assert_eq!(scope.body().unwrap()["variables"], variables);
+    }
+}
