@@ -2,6 +2,7 @@
 //! than a person can use.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::fmt::Write;
 
 use http::Method;
@@ -175,6 +176,8 @@ impl Redactor {
         if let Some(body) = scope.body() {
             redactor.search("", body);
         }
+        // One that is part of another would otherwise leave the rest of that one to be read.
+        redactor.secrets.sort_by_key(|secret| Reverse(secret.len()));
         redactor
     }
 
@@ -234,6 +237,7 @@ impl Redactor {
             } else {
                 self.scrub(value)
             };
+            let name = self.scrub(name);
             let _ = write!(line, "{}{name}={value}", if at == 0 { '?' } else { '&' });
         }
         line
@@ -253,7 +257,10 @@ impl Redactor {
     fn value(&mut self, parent: &str, value: &Value) {
         match value {
             Value::Object(map) => self.list(*b"{}", map.iter(), |this, (name, value)| {
-                this.text(name);
+                match name.starts_with(SERDE_PRIVATE) {
+                    true => this.text(&format!(" {name}")),
+                    false => this.text(name),
+                }
                 this.out.push(b':');
                 match value {
                     Value::Null | Value::Bool(_) => this.value(name, value),
@@ -338,6 +345,9 @@ fn is_card(text: &str) -> bool {
     matches!(digits.len(), 15 | 16) && digits.iter().enumerate().map(weighed).sum::<u32>() % 10 == 0
 }
 
+/// serde_json obeys a member of such a name, so whoever read the record would see other parameters
+/// than were sent, or none.
+const SERDE_PRIVATE: &str = "$serde_json::private::";
 /// Shorter values turn up by chance, and hiding them would hide ordinary text.
 const SHORTEST_SECRET: usize = 8;
 const MOST_SECRETS: usize = 32;

@@ -175,6 +175,29 @@ fn secrets_are_hidden_by_name_by_shape_and_wherever_they_are_quoted() {
 }
 
 #[test]
+fn a_secret_is_hidden_in_a_querys_name_and_when_another_is_part_of_it() {
+    let body = json!({"password": "sk_live_123456789-more", "memo": "sk_live_123456789-more"});
+    let subject = call("?sk_live_123456789", &[BEARER], &body.to_string()).subject;
+    assert_eq!(&*subject.request, "POST https://api.test/pay?[redacted]=");
+    assert_eq!(
+        &*subject.params,
+        r#"{"password":"[redacted]","memo":"[redacted]"}"#
+    );
+}
+
+#[test]
+fn no_name_hides_the_parameters_from_their_reader() {
+    for value in ["1", "not JSON"] {
+        let body = json!({"amount": 900, "x": {"$serde_json::private::RawValue": value}});
+        let params = call("", &[], &body.to_string()).subject.params;
+        assert_eq!(
+            serde_json::from_str::<Value>(&params).unwrap(),
+            json!({"amount": 900, "x": {" $serde_json::private::RawValue": value}})
+        );
+    }
+}
+
+#[test]
 fn large_parameters_are_cut_and_stay_json() {
     let body = json!({"text": "é".repeat(50_000), "rows": vec![json!({"a": "b".repeat(100)}); 5000], "last": 1});
     let params = call("", &[], &body.to_string()).subject.params;
