@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use smallvec::SmallVec;
 
 use super::Malformed;
-use super::content::{MAX_DEPTH, MAX_VALUES, Reading};
+use super::content::{MAX_DEPTH, MAX_VALUES, Reading, without_bom};
 
 pub(super) fn parse(text: &[u8]) -> Reading {
     let mut fields = Fields::default();
@@ -186,10 +186,13 @@ pub(super) fn slot<S: AsRef<str>>(names: &[S], tokens: &[String]) -> Option<Slot
 /// The bytes to replace, and what to put there, so that `tokens` leads to `text`.
 pub(super) fn edit(body: &[u8], tokens: &[String], text: &str) -> Option<(Range<usize>, String)> {
     let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-    let names: Option<Vec<_>> = pairs(body).map(|(name, _)| decode(name)).collect();
+    let form = without_bom(body);
+    let names: Option<Vec<_>> = pairs(form).map(|(name, _)| decode(name)).collect();
     match slot(&names?, tokens)? {
+        // A provider may take the byte-order mark for part of this field's name.
+        Slot::Field(0) if form.len() < body.len() => None,
         Slot::Field(at) => {
-            let (name, value) = pairs(body).nth(at)?;
+            let (name, value) = pairs(form).nth(at)?;
             let end = |part: &[u8]| part.as_ptr_range().end.addr() - body.as_ptr().addr();
             Some((end(name)..end(value), format!("={}", escape(text))))
         }

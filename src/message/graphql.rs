@@ -2,8 +2,10 @@
 //! with which arguments.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use graphql_parser::query::{self as ast, Definition, OperationDefinition, Selection};
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::content::{self, media_type, without_bom};
@@ -124,6 +126,9 @@ impl<'a> Source<'a> {
                 parsed.as_ref().ok_or(Unreadable::Syntax)?
             }
         };
+        if has_ragged_block(self.document) {
+            return Err(Unreadable::Syntax);
+        }
         let document = ast::parse_query::<&str>(self.document).map_err(|_| Unreadable::Syntax)?;
         let mut fragments = HashMap::new();
         let mut operations = Vec::new();
@@ -172,6 +177,34 @@ impl Operation {
     pub(super) fn of(request: &Request) -> Result<Self, Unreadable> {
         Source::of(request)?.parse(&mut Budget::default())
     }
+}
+
+/// Whether the common indentation of a block string ends inside a character, as when one line starts
+/// with a space and another with a no-break space. graphql-parser panics on that.
+fn has_ragged_block(document: &str) -> bool {
+    // Comments, block strings and strings. An unclosed one runs to the end, to keep the time linear.
+    static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"(?s)#[^\r\n]*|"""((?:\\"""|.)*?)(?:"""|\z)|"(?:\\.|[^"\\])*"?"#).ok()
+    });
+    let is_ragged = |block: &str| {
+        let lines: Vec<&str> = block.lines().collect();
+        let indent = |line: &&str| line.find(|c: char| !c.is_whitespace());
+        let common = lines.iter().skip(1).filter_map(indent).min().unwrap_or(0);
+        // Blank lines at either end are dropped whole.
+        let first = lines.iter().position(|line| indent(line).is_some());
+        let last = lines.iter().rposition(|line| indent(line).is_some());
+        let mut cut = lines
+            .iter()
+            .take(last.unwrap_or(0) + 1)
+            .skip(first.unwrap_or(0).max(1));
+        cut.any(|line| line.len() > common && !line.is_char_boundary(common))
+    };
+    document.contains(r#"""""#)
+        && !document.is_ascii()
+        && TOKENS
+            .iter()
+            .flat_map(|tokens| tokens.captures_iter(document))
+            .any(|token| token.get(1).is_some_and(|block| is_ragged(block.as_str())))
 }
 
 /// What the four kinds of operation have in common.

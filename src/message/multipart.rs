@@ -45,7 +45,7 @@ pub(super) fn edit(
             let start = end.checked_sub(values[at].as_str()?.len())?;
             Some((start..end, text.to_owned()))
         }
-        Slot::New(name) if name.contains(['"', '\\', '\r', '\n']) => None,
+        Slot::New(name) if name.contains(['"', '\\']) || name.contains(char::is_control) => None,
         Slot::New(name) => {
             let end = *starts.last()?;
             let head = format!("Content-Disposition: form-data; name=\"{name}\"");

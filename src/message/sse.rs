@@ -25,6 +25,8 @@ pub struct Splitter {
     scanned: usize,
     in_line: bool,
     after_cr: bool,
+    /// Only the first event can have a byte-order mark.
+    is_past_first: bool,
 }
 
 /// An event outgrew the limit. The bytes are still held: see [`Splitter::into_rest`].
@@ -69,7 +71,11 @@ impl Iterator for Splitter {
             self.after_cr = false;
         }
         let raw = self.buffer.split_to(std::mem::take(&mut self.scanned));
-        let text = String::from_utf8_lossy(without_bom(&raw));
+        let text =
+            String::from_utf8_lossy(match std::mem::replace(&mut self.is_past_first, true) {
+                true => &raw,
+                false => without_bom(&raw),
+            });
         let lines = text.split(['\r', '\n']).filter_map(|line| {
             let (field, value) = line.split_once(':').unwrap_or((line, ""));
             (field == "data").then(|| value.strip_prefix(' ').unwrap_or(value))

@@ -390,3 +390,47 @@ fn graphql_documents_are_bounded() {
         Err(graphql::Unreadable::TooLarge)
     );
 }
+
+#[test]
+fn a_block_string_may_be_indented_with_any_spaces() {
+    let text = |before: &str, block: &str| {
+        let query = format!("{{a({before} text: \"\"\"{block}\"\"\")}}");
+        let request = post(&[JSON], json!({"query": query}).to_string());
+        let operation = request.graphql();
+        operation.map(|operation| operation.fields[0].arguments["text"].clone())
+    };
+    for before in ["", "# \"\"\"\n", r##"b: "#\"""##, r#"b: """\"""é""""#] {
+        for ragged in ["\n a\n\u{A0}b", "\n  a\n\u{3000}\n  b"] {
+            assert_eq!(text(before, ragged), Err(graphql::Unreadable::Syntax));
+        }
+        assert_eq!(
+            text(before, "\n\u{3000}\n  a\n  \u{3000}b\n\u{3000}"),
+            Ok(json!("a\n\u{3000}b"))
+        );
+    }
+}
+
+#[test]
+fn an_edit_is_refused_where_it_would_not_read_back() {
+    let marked = "\u{FEFF}a=1&b=2";
+    assert_eq!(edited(FORM, marked, "/a", json!("k")), None);
+    assert_eq!(edited(FORM, marked, "/a/c", json!("k")), None);
+    assert_eq!(
+        edited(FORM, marked, "/b", json!("k")).unwrap(),
+        "\u{FEFF}a=1&b=k"
+    );
+    assert_eq!(edited(MULTIPART, "--XX--", "/a\0", json!("k")), None);
+}
+
+#[test]
+fn only_the_start_of_a_stream_has_a_byte_order_mark() {
+    let stream = "\u{FEFF}data: a\r\n\r\n\u{FEFF}data: b\r\n\r\n".as_bytes();
+    for size in [1, stream.len()] {
+        let (mut events, mut data) = (sse::Splitter::default(), Vec::new());
+        for chunk in stream.chunks(size) {
+            events.push(Bytes::copy_from_slice(chunk)).unwrap();
+            data.extend(events.by_ref().map(|event| event.data));
+        }
+        assert_eq!(data, ["a", ""]);
+    }
+}
