@@ -157,10 +157,14 @@ impl Environment {
 /// Any `ONCEWARD_*` variable may hold a token, or a password inside a URL.
 pub fn forget_settings(command: &mut Command) {
     for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"ONCEWARD_") {
+        if is_setting(&name) {
             command.env_remove(name);
         }
     }
+}
+
+pub fn is_setting(variable: &OsStr) -> bool {
+    variable.as_encoded_bytes().starts_with(b"ONCEWARD_")
 }
 
 const FILES: &str = "agent";

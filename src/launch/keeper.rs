@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::SocketAddr;
 use std::path::Path;
@@ -23,10 +23,12 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::agent::is_setting;
 use crate::state::State;
 
 /// Runs `serve` with `flags` until the last lease has ended. Standard input is the first lease.
 pub fn keep(state: &State, flags: &[OsString]) -> anyhow::Result<()> {
+    close_inherited(flags);
     rustix::process::setsid()?;
     let first = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     first.set_nonblocking(true)?;
@@ -49,6 +51,25 @@ pub fn keep(state: &State, flags: &[OsString]) -> anyhow::Result<()> {
         leases.flush().await;
         served
     })
+}
+
+/// A pipe or a lock of the first `run` would otherwise be held until the last has ended. This must
+/// come before the process opens anything of its own. A descriptor that a setting names, as
+/// `--secret-file <(…)` does, is meant for the proxy and stays.
+fn close_inherited(flags: &[OsString]) {
+    let variables = env::vars_os().filter(|(name, _)| is_setting(name));
+    let settings = variables.map(|(_, value)| value).chain(flags.to_vec());
+    let settings: String = settings.map(|it| format!("{},", it.display())).collect();
+    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open {
+        if fd > 2 && !settings.contains(&format!("/fd/{fd},")) {
+            // The listing's own is among them, and is closed already.
+            let _ = nix::unistd::close(fd);
+        }
+    }
 }
 
 async fn serve(

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
 use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -82,6 +83,30 @@ async fn the_first_run_may_end_in_any_way_without_cutting_off_the_others() {
         machine.proxy_gone().await;
         assert_eq!(machine.provider.effects(), 2);
     }
+}
+
+#[tokio::test]
+async fn the_proxy_keeps_only_those_descriptors_of_the_first_run_that_its_settings_name() {
+    let machine = Machine::new();
+    fs::write(machine.path("secret"), "s".repeat(32)).unwrap();
+    let mut shell = Command::new("sh");
+    let run = machine.command(&[]);
+    shell.current_dir(machine.folder.path());
+    for (name, value) in run.get_envs() {
+        match value {
+            Some(value) => shell.env(name, value),
+            None => shell.env_remove(name),
+        };
+    }
+    // The agent speaks through a further descriptor, which it must still inherit.
+    let script = r#"exec "$BIN" run --secret-file /dev/fd/8 -- sh -c "$0" 7>&1 8<secret"#;
+    shell.args(["-c", script, &format!("exec >&7; {WAIT}")]);
+    let mut first = Agent::start(shell, machine.path("log")).await;
+    let second = machine.agent().await;
+    first.tell_to_end().await;
+    assert_eq!(first.line().await, None, "nothing holds its output open");
+    second.order("a").send().await.assert(201, "executed");
+    second.end().await;
 }
 
 #[tokio::test]
