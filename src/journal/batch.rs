@@ -39,12 +39,13 @@ async fn run(
     let mut jobs = Vec::new();
     while queue.recv_many(&mut jobs, BATCH).await > 0 {
         // A sync costs as much for one write as for many, so let the calls that can run catch up.
-        while jobs.len() < ENOUGH {
+        while jobs.len() < BATCH {
             tokio::task::yield_now().await;
             if queue.is_empty() {
                 break;
             }
-            queue.recv_many(&mut jobs, BATCH).await;
+            let room = BATCH - jobs.len();
+            queue.recv_many(&mut jobs, room).await;
         }
         let (jobs, rivals) = split_rivals(&mut jobs);
         let ids: Vec<_> = jobs.iter().map(|(write, _)| write.facets.id).collect();
@@ -87,5 +88,3 @@ fn split_rivals(jobs: &mut Vec<Job>) -> (Vec<Job>, Vec<Reply>) {
 }
 
 const BATCH: usize = 256;
-/// Past this many, waiting for more saves less than overlapping the sync with other work does.
-const ENOUGH: usize = 32;

@@ -1,6 +1,6 @@
 //! The journal on sled.
 //!
-//! A group commit is made stable in a small *log*, and moved into sled at the next checkpoint. sled
+//! A group commit is made stable in a small *log*, and moved into sled by the next checkpoint. sled
 //! is quick and small with few, ascending keys, and slow and large with many random ones. So it is
 //! given compressed *frames* of records, which are found through an index of ours: recent frames
 //! from memory (the *tail*), older ones from sorted, immutable *segments*. Retention drops whole
@@ -10,6 +10,7 @@ mod disk;
 mod frame;
 mod index;
 mod log;
+mod retention;
 mod scan;
 mod segment;
 mod worker;

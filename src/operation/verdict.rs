@@ -145,6 +145,14 @@ impl Status {
         Self::Expired,
     ];
 
+    /// Those that retention never drops, and that each store lists from an index of their own.
+    pub const UNRESOLVED: [Self; 4] = [
+        Self::PendingApproval,
+        Self::Approved,
+        Self::InFlight,
+        Self::Unknown,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Executed => "executed",

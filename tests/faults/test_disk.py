@@ -9,10 +9,11 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rig import Case, new_name, until
+from rig import PATIENCE, Case, new_name, until
 
 
 def is_stopped(pid):
@@ -34,24 +35,45 @@ class Disk(Case):
         return place
 
     def test_every_write_that_the_provider_saw_survives_a_power_cut(self):
+        def moments(_):
+            for writes in (1, 60, 150, 300):
+                yield until("more writes", lambda writes=writes: len(self.provider.effects) >= writes)
+
+        # Some are large, so that the log fills and is checkpointed between cuts.
+        self.cut_power(moments, lambda number: 100_000 if number % 10 == 7 else 20)
+
+    def test_a_power_cut_between_syncs_of_sled_leaves_it_whole(self):
+        """sled reuses the space of pages that it has moved, which it may do only once the move is stable."""
+
+        def moments(journal):
+            for _ in range(3):
+                mark, size, limit = None, 0, time.monotonic() + PATIENCE
+                # Until sled has grown by several segments with no commit between.
+                while (now := (journal / "mark").read_bytes()) != mark or (journal / "db").stat().st_size < size:
+                    if now != mark:
+                        mark, size = now, (journal / "db").stat().st_size + (2 << 20)
+                    self.assertLess(time.monotonic(), limit)
+                yield
+
+        self.cut_power(moments, lambda _: 450_000)
+
+    def cut_power(self, moments, size_of):
         image = self.folder / "disk.img"
-        subprocess.run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0", image, "256M"], check=True, capture_output=True)
+        subprocess.run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0", image, "2G"], check=True, capture_output=True)
         disk = self.mount("disk", "-o", "loop,commit=600", image)
         proxy = self.start(disk / "state")
         sent, answered, done, cuts = {}, {}, threading.Event(), []
 
         def call():
             while not done.is_set():
-                # Some are large, so that the log fills and is checkpointed between cuts.
                 name = new_name()
-                sent[name] = secrets.token_hex(100_000 if len(sent) % 10 == 7 else 20)
+                sent[name] = secrets.token_hex(size_of(len(sent)))
                 answered[name] = proxy.send(name, filler=sent[name]).text
 
         with ThreadPoolExecutor(16) as pool:
             callers = [pool.submit(call) for _ in range(16)]
             try:
-                for number, writes in enumerate((1, 60, 150, 300)):
-                    until("more writes", lambda writes=writes: len(self.provider.effects) >= writes)
+                for number, _ in enumerate(moments(disk / "state/journal")):
                     # The copy takes time, so the proxy stands still for it. It has only what reached the device.
                     os.kill(proxy.pid, signal.SIGSTOP)
                     until("the proxy to stop", lambda: is_stopped(proxy.pid))

@@ -30,7 +30,7 @@ pub(super) async fn scan(
     let tags = texts.map(|text| text.as_deref().map(tag));
     let sweeps = vec![true, filter.needs_sweeping];
     // These have an index of their own.
-    let unresolved = UNRESOLVED.into_iter();
+    let unresolved = Status::UNRESOLVED.into_iter();
     let unresolved = unresolved.filter(|it| filter.needs_sweeping || filter.status == Some(*it));
     let unresolved: Vec<_> = unresolved.map(|status| status as i16).collect();
 
@@ -74,12 +74,6 @@ pub(super) async fn scan(
 
 const SCAN: &str =
     "SELECT * FROM onceward.scan($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
-const UNRESOLVED: [Status; 4] = [
-    Status::PendingApproval,
-    Status::Approved,
-    Status::InFlight,
-    Status::Unknown,
-];
 /// Records that one statement returns, and ids that it looks at.
 const PAGE: usize = 256;
 const SLICE: i64 = if cfg!(test) { 40 } else { 50_000 };

@@ -1,7 +1,9 @@
 //! sled, made durable.
 //!
-//! Its `flush` does not sync on Linux, so the file is synced here. It writes a large message, which
-//! may be a whole leaf of 17 values, to a file that it never syncs, so values are kept small.
+//! On Linux it takes for stable what it has only written, and then reuses the space that this
+//! freed. So its file is marked for synchronous writes, and is synced at each checkpoint. It writes
+//! a large message, which may be a whole leaf of 17 values, to a file that it never syncs, so values
+//! are kept small.
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -9,6 +11,8 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, bail, ensure};
+#[cfg(target_os = "linux")]
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use sled::IVec;
 
 use super::log::Log;
@@ -34,8 +38,9 @@ pub(super) enum Area {
     Unresolved = b'u',
 }
 
-/// The largest value. It keeps a leaf well under sled's threshold, and small in its cache, which
+/// The largest values. They keep a leaf well under sled's threshold, and small in its cache, which
 /// holds 256 leaves whatever its capacity.
+const PIECE: usize = 4096;
 pub(super) const PAGE: usize = 2048;
 
 impl Disk {
@@ -57,6 +62,9 @@ impl Disk {
             Err(error) => bail!(damaged(error)),
         };
         let file = File::open(path.join("db"))?;
+        // tmpfs, NFS and ZFS have no such flag, and do not keep one write while losing an earlier.
+        #[cfg(target_os = "linux")]
+        let _ = ioctl_getflags(&file).and_then(|flags| ioctl_setflags(&file, flags | IFlags::SYNC));
         match db.get(FORMAT)? {
             Some(stored) => {
                 let (version, made_with) = postcard::from_bytes(&stored).map_err(damaged)?;
@@ -156,10 +164,20 @@ impl Disk {
 
     /// Stores bytes of any length, in pieces that each say whether another follows.
     pub fn put(&self, area: Area, number: u64, bytes: &[u8]) -> Result<(), Error> {
-        let mut pieces = bytes.chunks(PAGE - 1).zip(0_u32..).peekable();
+        let mut pieces = bytes.chunks(PIECE - 1).zip(0_u32..).peekable();
         while let Some((piece, index)) = pieces.next() {
             let value = [&[u8::from(pieces.peek().is_some())], piece].concat();
             self.insert(&key(area, number, &index.to_be_bytes()), &value)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a frame that is yet to come a leaf of its own. sled writes every value of a leaf again
+    /// when it splits, and again when it collects what that left, so leaves are split while empty.
+    pub fn reserve(&self, frame: u64) -> Result<(), Error> {
+        for index in 0..LEAF {
+            let key = key(Area::Frame, frame, &index.to_be_bytes());
+            self.db.insert(key, &[]).map_err(|error| self.fail(error))?;
         }
         Ok(())
     }
@@ -241,5 +259,7 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
 const FORMAT: &[u8] = b"\0format";
 const TAIL: &[u8] = b"\0tail";
 pub(super) const LOG: &str = "log";
+/// The values that a leaf is left with when ascending keys split it.
+const LEAF: u32 = 8;
 const CACHE: u64 = 1 << 20;
 const RESERVE: u64 = 32 << 20;

@@ -26,22 +26,29 @@ fn as_bytes<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::Erro
 #[derive(Default)]
 pub(super) struct Frame(pub Vec<u8>);
 
+/// Bytes that make a frame worth compressing.
+pub(super) const ENOUGH: usize = if cfg!(test) { 1 << 10 } else { 32 << 10 };
+/// No entry is added past this, since reading one record means unpacking its whole frame.
+pub(super) const LARGEST: usize = ENOUGH + ENOUGH / 2;
+
 impl Frame {
+    pub fn with_room() -> Self {
+        Self(Vec::with_capacity(LARGEST))
+    }
+
     pub fn push(&mut self, entry: &Entry) -> Result<(), Error> {
         postcard::to_io(entry, &mut self.0)
             .map(drop)
             .map_err(Error::from_cause)
     }
 
-    /// Reading one record means unpacking its whole frame, so frames stay small.
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= 32 << 10
-    }
-
-    /// Writes it and empties it. It is not stable until the next checkpoint.
-    pub fn write(&mut self, disk: &Disk, number: u64) -> Result<(), Error> {
+    /// It is not stable until the next checkpoint.
+    pub fn write(self, disk: &Disk, number: u64) -> Result<(), Error> {
         let packed = lz4_flex::block::compress_prepend_size(&self.0);
-        self.0.clear();
+        // Large frames come in runs. The last two leaves may yet split, so this is the one after.
+        if self.0.len() >= ENOUGH {
+            disk.reserve(number + 3)?;
+        }
         disk.put(Area::Frame, number, &packed)
     }
 

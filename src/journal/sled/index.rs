@@ -28,12 +28,25 @@ pub(super) struct Tail {
     pub frames: std::ops::Range<u64>,
     pub rows: HashMap<Id, Row>,
     pub keys: HashMap<Digest, Holder>,
-    /// The latest versions since the last checkpoint, and the keys that they claimed meanwhile.
+    /// The latest versions that are in no frame yet, and the keys that they claimed meanwhile.
     pub logged: HashMap<Id, (Vec<u8>, Claimed)>,
     /// When its oldest version was made.
     pub since: Option<Time>,
     /// What a restart would have to read.
     pub bytes: usize,
+}
+
+impl Tail {
+    /// Notes that the next frame has been written, with these logged records.
+    pub fn framed(&mut self, ids: &[Id]) {
+        for id in ids {
+            if let Some(((bytes, _), row)) = self.logged.remove(id).zip(self.rows.get_mut(id)) {
+                row.frame = self.frames.end;
+                self.bytes += bytes.len();
+            }
+        }
+        self.frames.end += 1;
+    }
 }
 
 impl Index {
@@ -74,7 +87,7 @@ impl Index {
                 index.tail.bytes += entry.record.len();
             }
         }
-        // What a checkpoint did not finish is still in the log.
+        // What no checkpoint covers is still in the log.
         disk.remove(Area::Frame, frames.end..u64::MAX, usize::MAX)?;
         index.tail.frames = frames;
         Ok(index)

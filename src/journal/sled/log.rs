@@ -19,6 +19,8 @@ pub(super) struct Log {
     mark: File,
     /// Keyed, so that no text of an agent's can pass for an entry.
     key: [u8; 32],
+    /// The checkpoint that new entries follow.
+    follows: u64,
     end: usize,
     entry: Vec<u8>,
 }
@@ -60,6 +62,7 @@ impl Log {
             file,
             mark,
             key,
+            follows: checkpoint,
             end: SECTOR,
             entry: Vec::new(),
         };
@@ -78,7 +81,7 @@ impl Log {
             }
         }
         let mut marked = [0; 16];
-        lost |= log.mark.read_exact_at(&mut marked, 0).is_ok() && marked > log.position(checkpoint);
+        lost |= log.mark.read_exact_at(&mut marked, 0).is_ok() && marked > log.position();
         anyhow::ensure!(
             !lost,
             damaged("records that were saved are no longer in it")
@@ -103,12 +106,12 @@ impl Log {
     }
 
     /// Returns once the entry is on stable storage.
-    pub fn commit(&mut self, checkpoint: u64, payload: &[u8]) -> io::Result<()> {
+    pub fn commit(&mut self, payload: &[u8]) -> io::Result<()> {
         let entry = &mut self.entry;
         entry.clear();
         entry.extend(MAGIC.iter().chain(&[0; 16]));
         entry.extend(
-            [checkpoint, payload.len() as u64]
+            [self.follows, payload.len() as u64]
                 .map(u64::to_be_bytes)
                 .as_flattened(),
         );
@@ -118,16 +121,21 @@ impl Log {
         self.file.write_all_at(entry, self.end as u64)?;
         self.file.sync_data()?;
         self.end += room_for(payload);
-        self.mark.write_all_at(&self.position(checkpoint), 0)
+        self.mark.write_all_at(&self.position(), 0)
     }
 
     /// Bytes that sort as positions do.
-    fn position(&self, checkpoint: u64) -> [u8; 16] {
-        (u128::from(checkpoint) << 64 | self.end as u128).to_be_bytes()
+    fn position(&self) -> [u8; 16] {
+        (u128::from(self.follows) << 64 | self.end as u128).to_be_bytes()
+    }
+
+    pub fn follows(&self) -> u64 {
+        self.follows
     }
 
     /// Starts again from the top, after a checkpoint.
-    pub fn rewind(&mut self) -> io::Result<()> {
+    pub fn rewind(&mut self, checkpoint: u64) -> io::Result<()> {
+        self.follows = checkpoint;
         if std::mem::replace(&mut self.end, SECTOR) > SIZE {
             self.entry = Vec::new();
             self.file.set_len(SIZE as u64)?;

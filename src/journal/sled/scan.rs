@@ -14,18 +14,12 @@ pub(super) fn scan(
     retention: Duration,
 ) -> Result<Vec<Record>, Error> {
     let sieve = Sieve::new(filter);
-    let unresolved = [
-        Status::PendingApproval,
-        Status::Approved,
-        Status::InFlight,
-        Status::Unknown,
-    ];
     let (mut rows, segments): (Vec<Row>, _) = {
         let index = shared.index.read();
         if filter.needs_sweeping
             || filter
                 .status
-                .is_some_and(|status| unresolved.contains(&status))
+                .is_some_and(|status| Status::UNRESOLVED.contains(&status))
         {
             (
                 index

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use xorf::{BinaryFuse16, Filter};
 
 use super::disk::{Area, Disk, PAGE, damaged};
+use super::index::Tail;
 use crate::call::Digest;
 use crate::journal::Error;
 use crate::journal::store::Facets;
@@ -116,49 +117,17 @@ pub(super) fn tag(text: &str) -> u16 {
 }
 
 impl Segment {
-    /// Writes the index of `frames`. There must be at least one row.
-    pub fn write(
-        disk: &Disk,
-        frames: std::ops::Range<u64>,
-        mut rows: Vec<Row>,
-        mut keys: Vec<(Digest, Holder)>,
-        sealed: Time,
-    ) -> Result<Self, Error> {
-        let middle = rows.len() / 2;
-        let half_life = rows
-            .select_nth_unstable_by_key(middle, |row| row.needed_until)
-            .1
-            .needed_until();
-        rows.sort_unstable_by_key(|row| row.id);
-        keys.sort_unstable_by_key(|(key, _)| *key);
-        let mut page = Vec::with_capacity(PAGE);
-        for rows in rows.chunks(PAGE / ROW) {
-            page.clear();
-            rows.iter().for_each(|row| row.write(&mut page));
-            disk.put_page(Area::Rows, frames.start, &rows[0].id.to_bytes(), &page)?;
-        }
-        for keys in keys.chunks(PAGE / KEY) {
-            page.clear();
-            for (key, holder) in keys {
-                page.extend(key.0);
-                page.extend(holder.id.to_bytes());
-                page.extend(holder.stamp.to_be_bytes());
-            }
-            disk.put_page(Area::Keys, frames.start, &keys[0].0.0, &page)?;
-        }
-        // The filter needs distinct values, and cannot be built from very few.
-        let mut shorts: Vec<_> = keys
-            .iter()
-            .map(|(key, _)| key.short())
-            .chain(0..16)
-            .collect();
-        shorts.sort_unstable();
-        shorts.dedup();
+    /// Writes the index of a tail, which must have a row and nothing that is only logged.
+    pub fn write(disk: &Disk, tail: &Tail, sealed: Time) -> Result<Self, Error> {
+        let frames = &tail.frames;
+        // One after the other, since each takes megabytes.
+        let (oldest, newest, half_life) = write_rows(disk, tail)?;
+        let shorts = write_keys(disk, tail)?;
         let segment = Self {
             start: frames.start,
             end: frames.end,
-            oldest: rows.first().map(|row| row.id).unwrap_or_default(),
-            newest: rows.last().map(|row| row.id).unwrap_or_default(),
+            oldest,
+            newest,
             sealed,
             half_life,
             keys: BinaryFuse16::try_from(&shorts).map_err(Error::from_cause)?,
@@ -221,4 +190,43 @@ impl Segment {
             .filter(|row| row.id <= last)
             .collect())
     }
+}
+
+/// Returns the oldest and newest ids, and when half of the records are no longer needed.
+fn write_rows(disk: &Disk, tail: &Tail) -> Result<(Id, Id, Time), Error> {
+    let mut rows: Vec<_> = tail.rows.values().collect();
+    let middle = rows.len() / 2;
+    let (_, median, _) = rows.select_nth_unstable_by_key(middle, |row| row.needed_until);
+    let half_life = median.needed_until();
+    rows.sort_unstable_by_key(|row| (row.id.created(), row.id.random()));
+    let mut page = Vec::with_capacity(PAGE);
+    for rows in rows.chunks(PAGE / ROW) {
+        page.clear();
+        rows.iter().for_each(|row| row.write(&mut page));
+        disk.put_page(Area::Rows, tail.frames.start, &rows[0].id.to_bytes(), &page)?;
+    }
+    let id = |row: Option<&&Row>| row.map(|row| row.id).unwrap_or_default();
+    Ok((id(rows.first()), id(rows.last()), half_life))
+}
+
+/// Returns what to build their filter from.
+fn write_keys(disk: &Disk, tail: &Tail) -> Result<Vec<u64>, Error> {
+    let mut keys: Vec<_> = tail.keys.iter().map(|(key, it)| (*key, it)).collect();
+    keys.sort_unstable_by_key(|(key, _)| u128::from_be_bytes(key.0));
+    let mut page = Vec::with_capacity(PAGE);
+    for keys in keys.chunks(PAGE / KEY) {
+        page.clear();
+        for (key, holder) in keys {
+            page.extend(key.0);
+            page.extend(holder.id.to_bytes());
+            page.extend(holder.stamp.to_be_bytes());
+        }
+        disk.put_page(Area::Keys, tail.frames.start, &keys[0].0.0, &page)?;
+    }
+    // The filter needs distinct values, and cannot be built from very few.
+    let shorts = keys.iter().map(|(key, _)| key.short());
+    let mut shorts: Vec<_> = (0..16).chain(shorts).collect();
+    shorts.sort_unstable();
+    shorts.dedup();
+    Ok(shorts)
 }

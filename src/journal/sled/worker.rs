@@ -29,6 +29,8 @@ impl Worker {
                 let _ = report.send(Ok(value));
                 while let Ok(Some(work)) = waiting.recv() {
                     work(&mut writer);
+                    // After the reply, which it must not delay. The disk keeps any failure.
+                    let _ = writer.spill();
                 }
             }
             Err(error) => drop(report.send(Err(error))),
