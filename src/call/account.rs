@@ -7,7 +7,7 @@ use http::header::COOKIE;
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::digest::{Digest, Input, Keyring};
+use super::digest::{Digest, Keyring};
 use super::names::{Role, is_incidental_cookie, role};
 use crate::policy::{Extra, Field, Place, Scope};
 
@@ -78,19 +78,14 @@ impl<'a> Credentials<'a> {
 
     /// The digests of the account and of the credential.
     pub fn digests(&self, scope: &Scope, keyring: &Keyring, now: SystemTime) -> (Digest, Digest) {
-        let digest = |of_account: bool| {
-            let mut input = Input::of(b'a');
-            for Credential { role, name, value } in &self.0 {
-                match (of_account, role) {
-                    (true, Role::Doubtful) => continue,
-                    (true, _) => input.part(&**name).part(signer(value)),
-                    (false, _) => input.part(&**name).part(value),
-                };
+        let digest = |view: fn(&[u8]) -> &[u8]| {
+            let mut input = keyring.input(b'a');
+            for credential in &self.0 {
+                input.part(&*credential.name).part(view(&credential.value));
             }
-            keyring.digest(&input)
+            input.digest()
         };
-        let credential = digest(false);
-        let differs = |it: &Credential| it.role == Role::Doubtful || it.value.starts_with(SIGNED);
+        let credential = digest(|value| value);
         let named = scope
             .tool()
             .dedupe
@@ -100,9 +95,9 @@ impl<'a> Credentials<'a> {
         let account = match named {
             // A request that names no account must not share one with every other that does not.
             Some(Ok(value)) if !value.is_null() && value != "" => {
-                keyring.digest(Input::of(b'A').value(&value))
+                keyring.input(b'A').value(&value).digest()
             }
-            _ if self.0.iter().any(differs) => digest(true),
+            _ if self.0.iter().any(|it| it.value.starts_with(SIGNED)) => digest(signer),
             _ => credential,
         };
         (account, credential)
@@ -168,7 +163,10 @@ pub(super) fn values_at(scope: &Scope, field: &Field) -> Vec<Vec<u8>> {
             };
             let text = |value| match value {
                 Value::String(text) => text.into_bytes(),
-                other => other.to_string().into_bytes(),
+                mut other => {
+                    other.sort_all_objects();
+                    other.to_string().into_bytes()
+                }
             };
             field.remove(&mut branch).into_iter().map(text).collect()
         }

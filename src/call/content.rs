@@ -3,12 +3,12 @@
 
 use std::borrow::Cow;
 
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, HeaderName};
 use serde_json::{Value, json};
 use smallvec::SmallVec;
 
 use super::account::SIGNED;
-use super::digest::{Digest, Input, Keyring};
+use super::digest::{Digest, Keyring};
 use super::key::is_minted;
 use super::names::{Role, role};
 use crate::message::{Content, mail, mcp, pointer_tokens};
@@ -103,7 +103,7 @@ fn signed_tokens(scope: &Scope) -> Vec<Field> {
 
 fn digest(scope: &Scope, body: Option<&Value>, ignore: &[Field], keyring: &Keyring) -> Digest {
     let (request, tool) = (scope.request(), scope.tool());
-    let mut input = Input::of(b'c');
+    let mut input = keyring.input(b'c');
     input
         .part(request.head.method.as_str())
         .part(&*request.target.host)
@@ -131,12 +131,13 @@ fn digest(scope: &Scope, body: Option<&Value>, ignore: &[Field], keyring: &Keyri
         input.part(name).part(value);
     }
     // These choose what is done, as a path does elsewhere.
-    input.optional(
-        mcp::Call::of(request)
-            .filter(|_| tool.is_mcp)
-            .map(|call| call.tool),
-    );
-    for name in ["x-amz-target", "soapaction"] {
+    let call = tool.is_mcp.then(|| mcp::Call::of(request)).flatten();
+    input.optional(call.map(|call| call.tool));
+    static ACTIONS: [HeaderName; 2] = [
+        HeaderName::from_static("x-amz-target"),
+        HeaderName::from_static("soapaction"),
+    ];
+    for name in &ACTIONS {
         input.part(
             request
                 .head
@@ -152,5 +153,5 @@ fn digest(scope: &Scope, body: Option<&Value>, ignore: &[Field], keyring: &Keyri
         (None, Ok(Content::Opaque(bytes))) => input.count(2).part(blake3::hash(bytes).as_bytes()),
         (None, _) => input.count(2).part(blake3::hash(&request.bytes).as_bytes()),
     };
-    keyring.digest(&input)
+    input.digest()
 }

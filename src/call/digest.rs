@@ -15,34 +15,65 @@ use crate::state::Secret;
 pub struct Keyring([u8; 32]);
 
 /// Input for a digest. Every part is framed, so that no two lists of parts give the same bytes.
-pub(super) struct Input(SmallVec<[u8; 256]>);
+pub(super) struct Input<'k> {
+    key: &'k [u8; 32],
+    bytes: Vec<u8>,
+    /// What came before `bytes`, once there is too much to copy.
+    hashed: Option<Box<blake3::Hasher>>,
+}
 
 impl Keyring {
     pub fn new(secret: &Secret) -> Self {
         Self(secret.derive("onceward 1 identities"))
     }
 
-    pub(super) fn digest(&self, input: &Input) -> Digest {
-        blake3::keyed_hash(&self.0, &input.0).into()
+    /// `purpose` keeps digests of different kinds apart.
+    pub(super) fn input(&self, purpose: u8) -> Input<'_> {
+        let mut bytes = Vec::with_capacity(256);
+        bytes.push(purpose);
+        Input {
+            key: &self.0,
+            bytes,
+            hashed: None,
+        }
     }
 
     /// A short stand-in for a value that may be long or secret.
     pub fn blind(&self, value: &Value) -> Digest {
-        self.digest(Input::of(b'v').value(value))
+        self.input(b'v').value(value).digest()
     }
 }
 
-impl Input {
-    /// `purpose` keeps digests of different kinds apart.
-    pub fn of(purpose: u8) -> Self {
-        Self(SmallVec::from_slice(&[purpose]))
+impl Input<'_> {
+    pub fn digest(&mut self) -> Digest {
+        match &mut self.hashed {
+            None => blake3::keyed_hash(self.key, &self.bytes),
+            Some(hashed) => hashed.update(&self.bytes).finalize(),
+        }
+        .into()
     }
 
     pub fn part(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         let bytes = bytes.as_ref();
         self.count(bytes.len());
-        self.0.extend_from_slice(bytes);
+        match self.bytes.len() + bytes.len() > BLOCK {
+            true => self.hash_blocks(bytes),
+            false => self.bytes.extend_from_slice(bytes),
+        }
         self
+    }
+
+    /// BLAKE3 is several times quicker on whole, aligned blocks.
+    fn hash_blocks(&mut self, bytes: &[u8]) {
+        let start = || Box::new(blake3::Hasher::new_keyed(self.key));
+        let hashed = self.hashed.get_or_insert_with(start);
+        let wanted = self.bytes.len().next_multiple_of(BLOCK) - self.bytes.len();
+        let (first, rest) = bytes.split_at(wanted.min(bytes.len()));
+        let (whole, rest) = rest.split_at(rest.len() - rest.len() % BLOCK);
+        self.bytes.extend_from_slice(first);
+        hashed.update(&self.bytes).update(whole);
+        self.bytes.clear();
+        self.bytes.extend_from_slice(rest);
     }
 
     pub fn optional(&mut self, text: Option<&str>) -> &mut Self {
@@ -52,10 +83,10 @@ impl Input {
 
     pub fn count(&mut self, count: usize) -> &mut Self {
         match u8::try_from(count) {
-            Ok(small) if small < u8::MAX => self.0.push(small),
+            Ok(small) if small < u8::MAX => self.bytes.push(small),
             _ => {
-                self.0.push(u8::MAX);
-                self.0.extend_from_slice(&(count as u64).to_be_bytes());
+                self.bytes.push(u8::MAX);
+                self.bytes.extend_from_slice(&(count as u64).to_be_bytes());
             }
         }
         self
@@ -85,6 +116,8 @@ impl Input {
         }
     }
 }
+
+const BLOCK: usize = 64 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest(pub [u8; 16]);
@@ -126,5 +159,26 @@ impl<'de> Deserialize<'de> for Digest {
                 .map_err(D::Error::custom),
         }
         .map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_input_has_the_digest_of_its_bytes_end_to_end() {
+        let keyring = Keyring([7; 32]);
+        let lengths = [0, 300, BLOCK - 20, BLOCK - 10, BLOCK, 3 * BLOCK + 1];
+        for (first, second) in lengths.into_iter().flat_map(|a| lengths.map(|b| (a, b))) {
+            let (mut input, mut whole) = (keyring.input(b't'), keyring.input(b't'));
+            for length in [first, second, 5] {
+                let part = Vec::from_iter((0..length).map(|at| (at % 251) as u8));
+                input.part(&part);
+                whole.count(length).bytes.extend(part);
+            }
+            let expected = blake3::keyed_hash(&keyring.0, &whole.bytes);
+            assert_eq!(input.digest(), expected.into());
+        }
     }
 }

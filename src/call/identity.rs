@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::Value;
 
 use super::account::Credentials;
-use super::digest::{Digest, Input, Keyring};
+use super::digest::{Digest, Keyring};
 use super::key::{Placement, is_minted};
 use super::{Basis, Call, Contract, Identity, KeySource, Keys, Resend, Subject, content};
 use crate::policy::{Class, Place, Scope};
@@ -58,10 +58,7 @@ impl Call {
             });
         (identity.content, identity.exact) = content::digests(scope, in_body, keyring);
         let (basis, name) = match (explicit, tool.dedupe.values(scope, now), chosen) {
-            (Some(key), _, _) => (
-                Basis::OncewardKey,
-                keyring.digest(Input::of(b'o').part(key)),
-            ),
+            (Some(key), _, _) => (Basis::OncewardKey, keyring.input(b'o').part(key).digest()),
             (_, Some(values), _) => (Basis::DedupeBy, business_name(&values, keyring)),
             (_, _, Some(key)) => (Basis::CallerKey, key_name(key, keyring)),
             _ if contract.resend == Resend::Always => (Basis::Nothing, identity.content),
@@ -69,14 +66,14 @@ impl Call {
         };
         (identity.name, identity.named) = (name, !matches!(basis, Basis::Content | Basis::Nothing));
         if identity.named {
-            let mut scheme = Input::of(b's');
+            let mut scheme = keyring.input(b's');
             tool.dedupe
                 .by
                 .iter()
                 .fold(scheme.part(&*tool.name), |scheme, by| {
                     scheme.part(by.source())
                 });
-            identity.scheme = keyring.digest(&scheme);
+            identity.scheme = scheme.digest();
         }
 
         let finder = Finder {
@@ -95,13 +92,13 @@ impl Call {
         // may change with the policy.
         let given = explicit.or(chosen.filter(|_| basis == Basis::CallerKey));
         let by_content = |content: Digest| {
-            keyring.digest(
-                Input::of(b'l')
-                    .count(tool.observe.into())
-                    .optional(agent)
-                    .optional(given)
-                    .part(content.0),
-            )
+            keyring
+                .input(b'l')
+                .count(tool.observe.into())
+                .optional(agent)
+                .optional(given)
+                .part(content.0)
+                .digest()
         };
         let keys = Keys {
             minted,
@@ -112,12 +109,12 @@ impl Call {
             ]
             .map(|content| content.map(by_content)),
             approval: tool.approval.as_ref().map(|_| {
-                keyring.digest(
-                    Input::of(b'p')
-                        .part(own.0)
-                        .optional(agent)
-                        .part(identity.exact.0),
-                )
+                keyring
+                    .input(b'p')
+                    .part(own.0)
+                    .optional(agent)
+                    .part(identity.exact.0)
+                    .digest()
             }),
         };
 
@@ -135,7 +132,10 @@ impl Call {
                 KeySource::Derived(Box::new(move |generation| {
                     let bytes = finder
                         .keyring
-                        .digest(Input::of(b'd').part(own.0).part(generation.to_be_bytes()));
+                        .input(b'd')
+                        .part(own.0)
+                        .part(generation.to_be_bytes())
+                        .digest();
                     let key = format.render(bytes.0);
                     let alias = finder.by_key(&key);
                     (key, alias)
@@ -173,14 +173,13 @@ struct Finder {
 
 impl Finder {
     fn by_name(&self, name: Digest) -> Digest {
-        let mut input = Input::of(b'i');
-        self.keyring.digest(
-            input
-                .count(self.observed.into())
-                .part(&*self.tool)
-                .part(self.account.0)
-                .part(name.0),
-        )
+        self.keyring
+            .input(b'i')
+            .count(self.observed.into())
+            .part(&*self.tool)
+            .part(self.account.0)
+            .part(name.0)
+            .digest()
     }
 
     fn by_key(&self, key: &str) -> Digest {
@@ -189,17 +188,17 @@ impl Finder {
 }
 
 fn key_name(key: &str, keyring: &Keyring) -> Digest {
-    keyring.digest(Input::of(b'k').part(key))
+    keyring.input(b'k').part(key).digest()
 }
 
 /// Order 7 is one order, whether it is sent as a number or as text.
 fn business_name(values: &[Value], keyring: &Keyring) -> Digest {
-    let mut input = Input::of(b'b');
+    let mut input = keyring.input(b'b');
     for value in values {
         match value {
             Value::Number(number) => input.value(&number.to_string().into()),
             other => input.value(other),
         };
     }
-    keyring.digest(&input)
+    input.digest()
 }

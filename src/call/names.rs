@@ -6,9 +6,6 @@ use smallvec::SmallVec;
 pub(super) enum Role {
     /// It selects the account, and is no secret.
     Account,
-    /// It may be a credential, or part of a protocol, as in `X-MCP-Token`. It does not select the
-    /// account, but an answer goes only to the value that earned it.
-    Doubtful,
     /// It may be a credential, or may change with every call: a session or a signature.
     Perhaps,
     /// A credential that may also be the subject of the call, as `key` is to a key-value store.
@@ -18,6 +15,12 @@ pub(super) enum Role {
 
 /// For headers and query fields.
 pub(super) fn role(name: &str) -> Option<Role> {
+    // Nearly every request has these, which the rules below take longer to say the same of.
+    match name {
+        "host" | "accept" | "accept-encoding" | "content-length" | "content-type" => return None,
+        "authorization" => return Some(Role::Credential),
+        _ => {}
+    }
     let (mut role, mut is_doubtful) = (None, false);
     let mut lower = SmallVec::new();
     for word in words(name.as_bytes()) {
@@ -45,7 +48,7 @@ pub(super) fn role(name: &str) -> Option<Role> {
         _ if is_doubtful && (name == "proxy-authorization" || name.starts_with("mcp-param-")) => {
             None
         }
-        _ if is_doubtful => (role >= Some(Role::Key)).then_some(Role::Doubtful),
+        _ if is_doubtful => (role >= Some(Role::Key)).then_some(Role::Key),
         // They describe the client's software.
         _ if name.contains("user-agent") => None,
         _ => role,
@@ -54,24 +57,30 @@ pub(super) fn role(name: &str) -> Option<Role> {
 
 /// For a field of a body, whose parent is named too.
 pub(super) fn is_secret(parent: &str, name: &str) -> bool {
-    let (mut lower, mut before) = (SmallVec::new(), SmallVec::new());
+    let mut lower = SmallVec::new();
     // This runs for each of the parent's fields, so it must not read all of a long name.
     let end = &parent.as_bytes()[parent.len().saturating_sub(32)..];
-    let mut previous = words(end).last().unwrap_or_default();
+    let mut previous = None;
     words(name.as_bytes()).any(|word| {
-        let previous = lowered(std::mem::replace(&mut previous, word), &mut before);
+        let earlier = previous.replace(word);
+        let follows = |any: &[&str]| {
+            let earlier = earlier.or_else(|| words(end).last()).unwrap_or_default();
+            any.iter()
+                .any(|it| it.as_bytes().eq_ignore_ascii_case(earlier))
+        };
         match lowered(word, &mut lower) {
             b"cvc" | b"cvv" | b"cvv2" | b"pan" | b"pin" | b"otp" | b"ssn" | b"iban"
             | b"cardnumber" | b"encrypted" | b"privatekey" => true,
-            b"key" => matches!(
-                previous,
-                b"api" | b"private" | b"access" | b"routing" | b"signing" | b"encryption"
-            ),
-            b"number" => matches!(
-                previous,
-                b"card" | b"account" | b"routing" | b"security" | b"id" | b"method"
-            ),
-            b"code" => matches!(previous, b"security" | b"verification"),
+            b"key" => follows(&[
+                "api",
+                "private",
+                "access",
+                "routing",
+                "signing",
+                "encryption",
+            ]),
+            b"number" => follows(&["card", "account", "routing", "security", "id", "method"]),
+            b"code" => follows(&["security", "verification"]),
             word => is_credential(word),
         }
     })

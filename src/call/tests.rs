@@ -19,6 +19,7 @@ tools:
     idempotency: {header: Idempotency-Key, ttl: 24h}
     dedupe: {by: [body.order], ignore: [body.sent_at]}
     redact: [body.note]
+    credential: [body.login]
 ";
 
 fn call(query: &str, headers: &[(&str, &str)], body: &str) -> Call {
@@ -110,12 +111,24 @@ fn only_cookies_that_may_name_the_caller_select_the_account() {
 }
 
 #[test]
-fn a_doubtful_credential_keeps_its_answers_to_itself() {
-    let anonymous = call("", &[], "{}").identity;
+fn the_order_of_a_credentials_members_does_not_change_the_account() {
+    let account = |login| {
+        call("", &[], &format!(r#"{{"login":{login}}}"#))
+            .identity
+            .account
+    };
+    assert_eq!(account(r#"{"a":1,"b":2}"#), account(r#"{"b":2,"a":1}"#));
+    assert_ne!(account(r#"{"a":1,"b":2}"#), account(r#"{"a":2,"b":1}"#));
+}
+
+#[test]
+fn a_key_for_an_mcp_server_or_a_proxy_selects_the_account() {
+    let account = |name, value| call("", &[(name, value)], "{}").identity.account;
     for name in ["x-mcp-api-key", "x-proxy-token"] {
-        let [one, other] = ["one", "other"].map(|key| call("", &[(name, key)], "{}").identity);
-        assert_ne!(one.credential, other.credential);
-        assert_eq!(one.account, anonymous.account, "as in format 1");
+        assert_ne!(account(name, "one"), account(name, "other"));
+    }
+    for name in ["mcp-session-id", "mcp-param-key", "proxy-authorization"] {
+        assert_eq!(account(name, "one"), account(name, "other"));
     }
 }
 

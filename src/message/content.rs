@@ -105,8 +105,11 @@ pub(super) fn parse(headers: &HeaderMap, bytes: &Bytes) -> Result<Parsed, Malfor
     };
     let mut types = headers.get_all(CONTENT_TYPE).into_iter();
     let first = types.next();
-    if !bytes.is_empty() && types.any(|other| Some(other) != first) {
-        return Err(Malformed::TwoTypes);
+    if types.any(|other| Some(other) != first) {
+        // Even an empty one has no syntax in which a key could be written.
+        let (content, syntax) = (Content::Empty, Syntax::Other);
+        let empty = bytes.is_empty().then_some(Parsed { content, syntax });
+        return empty.ok_or(Malformed::TwoTypes);
     }
     let bytes = match encoding::decode(headers, bytes) {
         Err(Malformed::UnknownEncoding) => return Ok(opaque(bytes.clone())),

@@ -216,7 +216,8 @@ impl<'de> Visitor<'de> for &mut State<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         self.descend()?;
-        let mut map = Map::new();
+        // Growing costs more than a few spare places do, in the one object that nearly every body has.
+        let mut map = Map::with_capacity(if self.depth == 1 { 7 } else { 0 });
         while let Some(key) = access.next_key::<String>()? {
             if key == EXACT_NUMBER {
                 return Err(self.fail(Malformed::ReservedKey));

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, Entry, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderMap, Uri};
+use http::{HeaderName, HeaderValue, Uri};
 use serde_json::Value;
 
 use super::content::Syntax;
@@ -76,8 +76,21 @@ impl Outgoing {
         Ok(())
     }
 
-    pub fn headers_mut(&mut self) -> &mut HeaderMap {
-        &mut self.head.headers
+    /// Also takes it out of `Connection`, or it would be removed on the way out.
+    pub fn set_header(&mut self, name: &HeaderName, value: HeaderValue) {
+        let headers = &mut self.head.headers;
+        if let Entry::Occupied(mut lists) = headers.entry(CONNECTION) {
+            for list in lists.iter_mut() {
+                let tokens = list.as_bytes().split(|byte| *byte == b',');
+                let is_other =
+                    |token: &&[u8]| !token.trim_ascii().eq_ignore_ascii_case(name.as_ref());
+                if !tokens.clone().all(|token| is_other(&token)) {
+                    let others = Vec::from_iter(tokens.filter(is_other)).join(&b',');
+                    *list = HeaderValue::try_from(others).unwrap_or(HeaderValue::from_static(""));
+                }
+            }
+        }
+        headers.insert(name, value);
     }
 
     /// The request in origin form, framed by its length.

@@ -152,6 +152,8 @@ fn ambiguous_and_oversized_bodies_are_malformed() {
         Err(Malformed::ReservedKey)
     );
     assert_eq!(content(&[JSON, FORM], "a=1"), Err(Malformed::TwoTypes));
+    let mut empty = Outgoing::from(&post(&[JSON, FORM], ""));
+    assert!(empty.set("/key", &json!("k")).is_err());
     assert_eq!(content(&zipped, "{}"), Err(Malformed::Corrupt));
     assert_eq!(
         content(&zipped, gzip(&vec![b' '; 1 << 20]).repeat(17)),

@@ -130,7 +130,7 @@ impl Idempotency {
             *outgoing = edited;
         }
         if let Some((name, value)) = header {
-            outgoing.headers_mut().insert(name, value);
+            outgoing.set_header(name, value);
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Call {
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.insert(
             name.parse::<http::HeaderName>().unwrap(),
-            value.parse().unwrap(),
+            http::HeaderValue::from_bytes(value.as_bytes()).unwrap(),
         );
         self
     }

@@ -48,7 +48,9 @@ impl Seen {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(|value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map(|value| str::from_utf8(value.as_bytes()).unwrap())
     }
 
     /// The body as JSON, or else as a flat form.

@@ -46,6 +46,26 @@ async fn a_rerun_continues_an_unknown_under_its_first_key() {
 }
 
 #[tokio::test]
+async fn listing_the_key_in_connection_does_not_remove_it() {
+    let w = World::new(&[KEYED]).await;
+    w.provider.script([Step::lose_reply()]);
+    let call = || keyed(&w, "refund-1").header("connection", "keep-alive, Idempotency-KEY");
+    call().send().await.assert(504, "unknown");
+    assert_eq!(call().send().await.json()["id"], "obj_1");
+    assert_eq!(w.keys(), ["refund-1"; 2]);
+}
+
+#[tokio::test]
+async fn a_key_need_not_be_ascii() {
+    let w = World::new(&[KEYED]).await;
+    keyed(&w, "café-1").send().await.assert(201, "executed");
+    keyed(&w, "café-1").send().await.assert(201, "reconciled");
+    w.assert_sent(1, 1);
+    let sent = &w.provider.writes()[0].headers["idempotency-key"];
+    assert_eq!(sent.as_bytes(), "café-1".as_bytes());
+}
+
+#[tokio::test]
 async fn keys_that_the_caller_chose_are_forwarded_and_name_operations() {
     let w = World::new(&[KEYED]).await;
     keyed(&w, "refund-1").send().await.assert(201, "executed");
