@@ -5,6 +5,7 @@ mod assess;
 mod attempt;
 mod controls;
 mod driver;
+mod gather;
 mod intake;
 mod job;
 mod limits;
@@ -71,7 +72,7 @@ pub struct Peer {
 pub enum Routed {
     Answered(Response<Body>),
     /// No tool has a say: the proxy forwards it.
-    Unmatched(http::Request<Body>),
+    Unmatched(Box<http::Request<Body>>),
 }
 
 impl Engine {
@@ -145,11 +146,11 @@ impl Engine {
     /// Whether requests to this host and port must be read. Otherwise they are tunnelled.
     pub fn intercepts(&self, target: &Target) -> bool {
         // A refusal made at CONNECT is shown by no client, so it is made inside the tunnel.
-        !self.admits_opaque(target) || self.policies.load().names(target)
+        !self.admits_opaque() || self.policies.load().names(target)
     }
 
-    /// Whether traffic that is not HTTP may pass to this host and port.
-    pub fn admits_opaque(&self, _: &Target) -> bool {
+    /// Whether traffic that is not HTTP may pass.
+    pub fn admits_opaque(&self) -> bool {
         !assess::blocks_unmatched(&self.policies.load())
     }
 }

@@ -19,6 +19,7 @@ pub mod sse;
 mod target;
 #[cfg(test)]
 pub(crate) mod tests;
+pub mod wire;
 
 pub use body::{Body, BodyError};
 pub use content::{Content, Malformed};

@@ -75,7 +75,7 @@ impl Upstream {
     pub fn forward(
         &self,
         target: &Target,
-        request: Request<Body>,
+        request: Box<Request<Body>>,
     ) -> impl Future<Output = Delivery> {
         self.exchange(
             target,
@@ -97,7 +97,7 @@ impl Upstream {
             start_by: Some(connect_by),
             ..Pass::default()
         };
-        let request = request.map(Body::Full);
+        let request = Box::new(request.map(Body::Full));
         self.exchange(target, request, Lane::Shared, pool::MAX_IDLE, pass)
     }
 
@@ -116,13 +116,8 @@ impl Upstream {
             start_by: Some(connect_by),
         };
         let max_idle = if repeatable { pool::MAX_IDLE } else { RECENT };
-        self.exchange(
-            target,
-            request.map(Body::Full),
-            Lane::Writes,
-            max_idle,
-            pass,
-        )
+        let request = Box::new(request.map(Body::Full));
+        self.exchange(target, request, Lane::Writes, max_idle, pass)
     }
 
     /// Opens a stream of bytes to a host and port, for a tunnel.
@@ -134,7 +129,7 @@ impl Upstream {
     async fn exchange(
         &self,
         target: &Target,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
         lane: Lane,
         max_idle: Duration,
         pass: Pass,
@@ -166,14 +161,14 @@ impl Upstream {
             };
             let result = match link {
                 Link::Http1(link) => link.send(request, &pass, &self.0.pool).await,
-                Link::Http2(slot) => Box::pin(slot.send(target, request, &pass)).await,
+                Link::Http2(slot) => Box::pin(slot.send(target, *request, &pass)).await,
             };
             request = match result {
                 Ok(mut response) => {
                     headers::clean_response(&mut response);
                     return Delivery::Answered(response);
                 }
-                Err(Failure::Returned(request, _)) if !fresh => *request,
+                Err(Failure::Returned(request, _)) if !fresh => request,
                 Err(Failure::Returned(_, reason) | Failure::NotSent(reason)) => {
                     return Delivery::NotSent(reason);
                 }

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH};
-use http::{Extensions, HeaderValue, Response, StatusCode};
+use http::{Extensions, HeaderValue, Request, Response, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
+use super::gather::Gathered;
 use super::job::Job;
-use super::line::{self, Gathered};
+use super::line;
 use crate::answer;
 use crate::call::{self, Contract, Digest, Resend};
 use crate::journal::Committed;
-use crate::message::{Body, Reply, mcp, sse};
+use crate::message::{Body, Reply, Unplaceable, mcp, sse};
 use crate::operation::{Ended, Ending, Failure, Id, LISTEN, Outcome, Record, Sealed, Time};
 use crate::policy::{Extra, Op};
 use crate::telemetry::Span;
@@ -125,22 +126,12 @@ impl Job {
         connect_by: Instant,
     ) -> (Ended, Option<Delivered>) {
         let (upstream, target) = (&self.engine.upstream, &self.scope.request().target);
-        let mut request =
-            match call::prepare(&self.scope, &operation.contract, operation.key.as_deref()) {
-                Ok(request) => request,
-                Err(error) => {
-                    return (
-                        Ended::new(number, Ending::NotSent, None).because(error.to_string()),
-                        None,
-                    );
-                }
-            };
-        if self.mcp_id().is_some() {
-            // The last message of a compressed stream could not be held back.
-            request
-                .headers_mut()
-                .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
+        let request = match self.outgoing(operation) {
+            Ok(request) => request,
+            Err(Unplaceable(why)) => {
+                return (Ended::new(number, Ending::NotSent, None).because(why), None);
+            }
+        };
         let delivery = match committed {
             Some(committed) => {
                 let repeatable =
@@ -165,6 +156,17 @@ impl Job {
                 Err(why) => failed(Ending::Unknown, why),
             },
         }
+    }
+
+    fn outgoing(&self, operation: &Operation) -> Result<Request<Bytes>, Unplaceable> {
+        let key = operation.key.as_deref();
+        let mut request = call::prepare(&self.scope, &operation.contract, key)?;
+        if self.mcp_id().is_some() {
+            // The last message of a compressed stream could not be held back.
+            let identity = HeaderValue::from_static("identity");
+            request.headers_mut().insert(ACCEPT_ENCODING, identity);
+        }
+        Ok(request)
     }
 
     /// Reads a reply whole, or decides from its head and leaves the rest to be relayed.

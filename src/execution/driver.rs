@@ -73,15 +73,12 @@ impl<'a> Driver<'a> {
     async fn step(&mut self) -> bool {
         let job = self.job;
         let (journal, own) = (&job.engine.journal, job.engine.journal.sender());
-        let others: Vec<_> = self
-            .visit
-            .senders()
-            .filter(|sender| *sender != own)
-            .collect();
         // A sender that cannot be asked about is taken to be alive, which only makes us wait.
-        let dead = match others.is_empty() {
-            true => others,
-            false => Box::pin(journal.dead(others)).await.unwrap_or_default(),
+        let dead = match self.visit.senders().all(|sender| sender == own) {
+            true => Vec::new(),
+            false => Box::pin(journal.dead(self.visit.senders().collect()))
+                .await
+                .unwrap_or_default(),
         };
         let at = job.moment(&dead, job.engine.meters.may_retry(&job.scope.tool().name));
         let step = self.visit.next(&at);

@@ -1,5 +1,4 @@
-//! From a request's head to a running call: matching, buffering within limits, and the refusals
-//! that need no journal.
+//! From a request's head to a running call: matching, and the refusals that need no journal.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,21 +8,34 @@ use http::header::{EXPECT, HOST, UPGRADE};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Response, StatusCode};
-use http_body::{Body as _, Frame};
-use http_body_util::BodyExt;
+use http_body::Frame;
+use tokio::sync::oneshot;
 
 use super::assess::{Assessment, assess, blocks_unmatched, no_tool, only_observed};
 use super::controls::Controls;
+use super::gather::{Upload, no_room};
 use super::job::Job;
-use super::limits::Share;
-use super::line::{Gathered, Line, resume};
+use super::line::{Line, resume};
 use super::{Engine, Peer, Routed};
 use crate::answer::{self, Audience};
 use crate::call::Subject;
 use crate::message::{Body, Request, Target, mcp};
 use crate::operation::{Id, Outcome, Record, Refusal, Stop, Verdict, Visit};
-use crate::policy::{Caller, Class, Policies, Tool};
+use crate::policy::{Caller, Candidates, Class, Policies, Tool};
 use crate::telemetry;
+
+enum Admission {
+    Running(Id, oneshot::Receiver<Response<Body>>),
+    Passes(Box<http::Request<Body>>),
+    TurnedAway(Box<Turned>),
+}
+
+struct Turned {
+    request: Arc<Request>,
+    tool: Option<Arc<Tool>>,
+    caller: Caller,
+    refusal: Refusal,
+}
 
 impl Engine {
     /// Answers the request if a tool matches it. Its head is as the caller sent it.
@@ -31,129 +43,101 @@ impl Engine {
         self: &Arc<Self>,
         target: &Target,
         peer: &Peer,
-        request: http::Request<Body>,
+        request: Box<http::Request<Body>>,
     ) -> Routed {
-        let (head, body) = request.into_parts();
-        let policies = {
-            let policies = self.policies.load();
+        let admission = {
+            let (head, body) = request.into_parts();
+            let policies = self.policies.load_full();
             let candidates = policies.candidates(target, &head);
-            if candidates.is_empty()
-                && !blocks_unmatched(&policies)
-                && fronted(&policies, target, &head).is_none()
-            {
-                return unmatched(target, head, body);
-            }
-            Arc::clone(&policies)
+            let refused = match fronted(&policies, target, &head) {
+                None if !candidates.is_empty() => None,
+                None if !blocks_unmatched(&policies) => {
+                    return Routed::Unmatched(unmatched(target, head, body));
+                }
+                None => (!policies.names(target)).then(no_tool),
+                refusal => refusal,
+            };
+            let mut upload = Upload::new(body, self.buffers.share(), refused);
+            let limit = candidates.max_body().unwrap_or_default().max(self.max_body);
+            upload.gather(limit).await;
+            let request = Request::new(target.clone(), head, upload.take_bytes());
+            self.admit(&policies, &candidates, peer, request.into(), upload)
         };
-        // Boxed, so that every connection does not carry the room for it.
-        Box::pin(self.admit(&policies, target, peer, head, body)).await
+        Routed::Answered(match admission {
+            Admission::Running(id, answered) => answered.await.unwrap_or_else(|_| lost(id)),
+            Admission::Passes(request) => return Routed::Unmatched(request),
+            // Boxed, so that every connection does not carry the room for it.
+            Admission::TurnedAway(turned) => Box::pin(self.turn_away(*turned)).await,
+        })
     }
 
-    async fn admit(
+    fn admit(
         self: &Arc<Self>,
         policies: &Policies,
-        target: &Target,
+        candidates: &Candidates,
         peer: &Peer,
-        head: Parts,
-        mut body: Body,
-    ) -> Routed {
-        let (controls, caller) = Controls::read(&head.headers, peer.credentials.as_ref());
-        let candidates = policies.candidates(target, &head);
-        let limit = candidates.max_body().unwrap_or_default().max(self.max_body);
-        let mut share = self.buffers.share();
-        let mut bytes = Gathered::default();
-        let read = match fronted(policies, target, &head) {
-            Some(host) => {
-                let reason = format!(
-                    "its Host header names {host}, but it is being sent to {}",
-                    target.host
-                );
-                Err(Refusal::new(Stop::Blocked, reason))
-            }
-            None if candidates.is_empty() && !policies.names(target) => Err(no_tool()),
-            None => gather(&mut body, &mut bytes, limit, &mut share).await,
+        request: Arc<Request>,
+        mut upload: Upload,
+    ) -> Admission {
+        let (controls, caller) = Controls::read(&request.head.headers, peer.credentials.as_ref());
+        let pass = |body| Admission::Passes(unmatched(&request.target, request.head.clone(), body));
+        let turn_away = |tool, caller, refusal| {
+            Admission::TurnedAway(Box::new(Turned {
+                request: request.clone(),
+                tool,
+                caller,
+                refusal,
+            }))
         };
-        let request = Arc::new(Request::new(target.clone(), head, bytes.finish()));
-        let pass = |rest: Option<Body>| {
-            let body = match rest {
-                Some(rest) => resume([Frame::data(request.bytes.clone())], rest),
-                None => Body::Full(request.bytes.clone()),
-            };
-            unmatched(target, request.head.clone(), body)
-        };
-        if let Err(refusal) = read {
-            if only_observed(&candidates) {
-                return pass(Some(body));
+        if let Some(refusal) = upload.refused.take() {
+            if only_observed(candidates) {
+                return pass(resume([Frame::data(request.bytes.clone())], upload.rest));
             }
             if !request.head.headers.contains_key(EXPECT) {
-                tokio::spawn(tokio::time::timeout(DISCARDING, discard(body)));
+                tokio::spawn(upload.discard());
             }
-            let tool = candidates.iter().next().map(Arc::as_ref);
-            return Box::pin(self.turn_away(&request, tool, &caller, refusal)).await;
+            return turn_away(candidates.iter().next().cloned(), caller, refusal);
         }
         let id = self.journal.new_id();
+        let (keyring, now) = (&self.keyring, id.created().into());
         let assessment = assess(
-            policies,
-            &candidates,
-            &request,
-            &controls,
-            caller,
-            &self.keyring,
-            id.created().into(),
+            policies, candidates, &request, &controls, caller, keyring, now,
         );
         let (scope, call, terms) = match assessment {
             Assessment::Matched(scope, call, terms) => (scope, call, terms),
-            Assessment::Passes => return pass(None),
-            Assessment::TurnedAway(tool, caller, refusal) => {
-                return Box::pin(self.turn_away(&request, tool.as_deref(), &caller, refusal)).await;
-            }
+            Assessment::Passes => return pass(Body::Full(request.bytes.clone())),
+            Assessment::TurnedAway(tool, caller, why) => return turn_away(tool, caller, why),
         };
-        let tool = scope.tool().clone();
+        let (tool, mut share) = (scope.tool(), upload.share);
+        let observes = tool.observe;
         // A small body may have unpacked into a large one, which is held for as long as the call.
-        if !share.grow(request.parsed_size()) && !tool.observe {
-            return Box::pin(self.turn_away(&request, Some(&tool), scope.caller(), no_room()))
-                .await;
+        if !share.grow(request.parsed_size()) && !observes {
+            return turn_away(Some(tool.clone()), scope.caller().clone(), no_room());
         }
         // A socket is no request and answer, so it can only be let through or not.
-        let upgrades = request
-            .head
-            .headers
-            .get(UPGRADE)
-            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        if upgrades
-            && (tool.observe
-                || tool.class == Class::ReadOnly
-                    && terms.barred.is_none()
-                    && terms.refused.is_none())
+        let is_free_read =
+            tool.class == Class::ReadOnly && terms.barred.is_none() && terms.refused.is_none();
+        if (observes || is_free_read)
+            && let Some(to) = request.head.headers.get(UPGRADE)
+            && to.as_bytes().eq_ignore_ascii_case(b"websocket")
         {
-            return pass(None);
+            return pass(Body::Full(request.bytes.clone()));
         }
         let (line, answered) = Line::new(peer.gone.clone());
         // Boxed, or each would be copied from one future to the next.
-        let job = Box::new(Job::new(
-            self.clone(),
-            scope,
-            line,
-            controls.inline_proof,
-            share,
-        ));
-        let visit = Box::new(Visit::new(id, call, terms));
-        match tool.observe {
+        let job = Job::new(self.clone(), scope, line, controls.inline_proof, share);
+        let (job, visit) = (Box::new(job), Box::new(Visit::new(id, call, terms)));
+        match observes {
             true => self.drain.spawn(Box::pin(job.observe(visit))),
             false => self.drain.spawn(job.drive(visit)),
         }
-        Routed::Answered(answered.await.unwrap_or_else(|_| lost(id)))
+        Admission::Running(id, answered)
     }
 
-    async fn turn_away(
-        &self,
-        request: &Request,
-        tool: Option<&Tool>,
-        caller: &Caller,
-        refusal: Refusal,
-    ) -> Routed {
+    async fn turn_away(&self, turned: Turned) -> Response<Body> {
+        let (request, tool, refusal) = (&*turned.request, turned.tool.as_deref(), turned.refusal);
         let id = self.journal.new_id();
-        let subject = Subject::unread(request, tool, caller);
+        let subject = Subject::unread(request, tool, &turned.caller);
         let mut record = Record::refused(id, subject, &refusal, id.created());
         if self.journal.swap(&mut record, Vec::new()).await.is_err() {
             self.journal.remember(record.clone());
@@ -176,18 +160,18 @@ impl Engine {
             0,
             (elapsed, Duration::ZERO),
         );
-        Routed::Answered(response.map(Body::Full))
+        response.map(Body::Full)
     }
 }
 
-fn unmatched(target: &Target, head: Parts, body: Body) -> Routed {
+fn unmatched(target: &Target, head: Parts, body: Body) -> Box<http::Request<Body>> {
     telemetry::unmatched(&target.host, &head.method, head.uri.path());
-    Routed::Unmatched(http::Request::from_parts(head, body))
+    Box::new(http::Request::from_parts(head, body))
 }
 
-/// The other host that a request names, if either is a tool's. A server goes by that name, so
+/// Refuses a request that names another host, if either is a tool's. A server goes by that name, so
 /// matching by the connection's would let a guard be passed by.
-fn fronted(policies: &Policies, target: &Target, head: &Parts) -> Option<String> {
+fn fronted(policies: &Policies, target: &Target, head: &Parts) -> Option<Refusal> {
     let hosts = head
         .headers
         .get_all(HOST)
@@ -209,61 +193,12 @@ fn fronted(policies: &Policies, target: &Target, head: &Parts) -> Option<String>
         let guarded =
             policies.names(target) || other.as_ref().is_some_and(|other| policies.names(other));
         let differs = other.is_none_or(|other| other.host != target.host);
-        (differs && guarded && !policies.observes()).then(|| name.escape_ascii().to_string())
+        (differs && guarded && !policies.observes()).then(|| {
+            let (named, host) = (name.escape_ascii(), &target.host);
+            let reason = format!("its Host header names {named}, but it is being sent to {host}");
+            Refusal::new(Stop::Blocked, reason)
+        })
     })
-}
-
-async fn gather(
-    body: &mut Body,
-    into: &mut Gathered,
-    limit: usize,
-    share: &mut Share,
-) -> Result<(), Refusal> {
-    let too_large = || {
-        let reason = format!(
-            "its body is over the limit of {limit} bytes for a matched request (--max-body)"
-        );
-        Refusal::new(Stop::TooLarge, reason)
-    };
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    let incomplete = |why| {
-        Refusal::new(
-            Stop::Blocked,
-            format!("its body did not arrive whole: {why}"),
-        )
-    };
-    while !body.is_end_stream() {
-        let frame = tokio::time::timeout(BODY_PAUSE, body.frame()).await;
-        let Some(frame) = frame.map_err(|_| incomplete("it stalled".into()))? else {
-            break;
-        };
-        let Ok(chunk) = frame
-            .map_err(|error| incomplete(error.to_string()))?
-            .into_data()
-        else {
-            continue;
-        };
-        let has_room = share.grow(chunk.len());
-        into.push(chunk);
-        if into.len() > limit {
-            return Err(too_large());
-        } else if !has_room {
-            return Err(no_room());
-        }
-    }
-    Ok(())
-}
-
-fn no_room() -> Refusal {
-    let reason = "too many large requests are held at once (--max-buffered)";
-    Refusal::new(Stop::Unavailable, reason)
-}
-
-/// A client that is cut off while it uploads sees a reset, and never our answer.
-async fn discard(mut body: Body) {
-    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// The call's task ended without answering, which only a shutdown or a fault of ours does.
@@ -274,6 +209,3 @@ fn lost(id: Id) -> Response<Body> {
     answer::stamp(response.headers_mut(), Outcome::Unknown, id);
     response
 }
-
-const BODY_PAUSE: Duration = Duration::from_secs(60);
-const DISCARDING: Duration = Duration::from_secs(10);

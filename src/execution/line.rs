@@ -125,34 +125,3 @@ pub(super) fn resume(
         stream::iter(read).map(Ok).chain(BodyStream::new(rest)),
     ))
 }
-
-/// Gathers chunks, without a copy if there is only one.
-#[derive(Default)]
-pub(super) struct Gathered {
-    first: Bytes,
-    more: Vec<u8>,
-}
-
-impl Gathered {
-    pub fn push(&mut self, chunk: Bytes) {
-        if self.len() == 0 {
-            self.first = chunk;
-        } else {
-            self.more
-                .extend_from_slice(&std::mem::take(&mut self.first));
-            self.more.extend_from_slice(&chunk);
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.first.len() + self.more.len()
-    }
-
-    pub fn finish(self) -> Bytes {
-        if self.more.is_empty() {
-            self.first
-        } else {
-            self.more.into()
-        }
-    }
-}

@@ -9,8 +9,9 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 
 use super::attempt::Operation;
+use super::gather::Gathered;
 use super::job::{Job, report};
-use super::line::{Gathered, resume};
+use super::line::resume;
 use crate::answer;
 use crate::call::Resend;
 use crate::message::{Body, Reply, sse};
@@ -50,7 +51,7 @@ impl Job {
         let (ended, mut response) = match self
             .engine
             .upstream
-            .forward(&request.target, original)
+            .forward(&request.target, original.into())
             .await
         {
             Delivery::Answered(response) => self.peek(&operation, response).await,

@@ -8,8 +8,8 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::attempt::{LONGEST_REPLY, Operation};
+use super::gather::Gathered;
 use super::job::Job;
-use super::line::Gathered;
 use crate::call::{redacted_readings, redacted_text};
 use crate::message::{Reply, mcp, sse};
 use crate::operation::{Finding, Refusal, Stop};

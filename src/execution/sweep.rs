@@ -4,21 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use super::Engine;
 use crate::journal::{Error, Filter, Journal};
 
 impl Engine {
     pub(super) async fn sweep(self: Arc<Self>) {
-        let mut failure = None;
+        let (mut failure, mut due) = (None, Instant::now());
         loop {
-            let began = tokio::time::Instant::now();
+            let began = Instant::now();
             let round = async {
                 self.meters.tidy();
                 // Replicas take turns, or each would read what all the others have in flight.
                 let swept = match self.journal.prune().await {
                     Ok(false) => Ok(()),
-                    pruned => recover(&self.journal).await.and(pruned.map(drop)),
+                    Ok(true) if began < due => Ok(()),
+                    pruned => {
+                        let reading = Instant::now();
+                        let recovered = recover(&self.journal).await;
+                        // Unknowns can pile up for weeks, and rereading them must stay cheap.
+                        due = reading + LONGEST_PAUSE.min(reading.elapsed() * 50);
+                        recovered.and(pruned.map(drop))
+                    }
                 };
                 match (&failure, swept.and(self.journal.health()).err()) {
                     (known, Some(error)) if known.as_ref() != Some(&error) => {
@@ -33,7 +41,7 @@ impl Engine {
                     }
                     _ => {}
                 }
-                // However many records are unresolved, sweeping takes a small share of the time.
+                // However much there is to do, it takes a small share of the time.
                 tokio::time::sleep(PAUSE.max(began.elapsed() * 4)).await;
             };
             tokio::select! {
@@ -75,4 +83,5 @@ pub async fn recover(journal: &Journal) -> Result<(), Error> {
 }
 
 const PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const PAGE: usize = 256;

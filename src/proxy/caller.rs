@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::watch::Sample;
 use super::{Proxy, Seat};
 use crate::execution::Peer;
-use crate::message::{Body, BodyError, Target};
+use crate::message::{Body, BodyError, Target, wire};
 
 /// How far to read ahead of hyper in search of the caller's close.
 const LOOK_AHEAD: usize = 256;
@@ -218,7 +218,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Caller<S> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.line.moved.store(true, Relaxed);
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+        wire::write(Pin::new(&mut self.stream), cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

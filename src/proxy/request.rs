@@ -15,16 +15,23 @@ use crate::execution::{Peer, Routed};
 use crate::message::{Body, Scheme, Target};
 use crate::upstream::Delivery;
 
-pub async fn serve(call: Call, request: Request<Incoming>) -> Result<Response<Answer>, Infallible> {
-    let result = match request.method() == Method::CONNECT {
-        true => tunnel::connect(&call.0, request).await,
-        false => relay(&call, request.map(Body::Incoming)).await,
-    };
-    let response = result.unwrap_or_else(Refusal::into_response);
-    Ok(response.map(|body| call.answer(body)))
+pub fn serve(
+    call: Call,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Answer>, Infallible>> {
+    // Boxed, or each future that it passes through would keep room for it.
+    let request = Box::new(request.map(Body::Incoming));
+    async move {
+        let result = match request.method() == Method::CONNECT {
+            true => tunnel::connect(&call.0, *request).await,
+            false => relay(&call, request).await,
+        };
+        let response = result.unwrap_or_else(Refusal::into_response);
+        Ok(response.map(|body| call.answer(body)))
+    }
 }
 
-async fn relay(call: &Call, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+async fn relay(call: &Call, request: Box<Request<Body>>) -> Result<Response<Body>, Refusal> {
     let line = &*call.0;
     let own_target;
     let target = match &line.tunnel {

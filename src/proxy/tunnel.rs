@@ -11,7 +11,6 @@ use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::BoxFuture;
 use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderValue, Method, Request, Response};
-use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::server::Accepted;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -52,13 +51,13 @@ struct Opening {
 /// Answers a CONNECT, and leaves a task to run the tunnel.
 pub fn connect(
     line: &Line,
-    request: Request<Incoming>,
+    request: Request<Body>,
 ) -> BoxFuture<'_, Result<Response<Body>, Refusal>> {
     // Boxed, since a tunnel serves requests in its turn.
     Box::pin(open(line, request))
 }
 
-async fn open(line: &Line, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+async fn open(line: &Line, request: Request<Body>) -> Result<Response<Body>, Refusal> {
     if line.tunnel.is_some() {
         return Err(Refusal::bad_request(
             "a tool's host cannot be reached through a second proxy. Name that proxy with \
@@ -169,7 +168,7 @@ impl Tunnel {
             return Ok(Some(greeting));
         }
         let (proxy, target) = (self.proxy.clone(), self.target.clone());
-        let mut dialling = self.origin.is_none() && proxy.engine.admits_opaque(&target);
+        let mut dialling = self.origin.is_none() && proxy.engine.admits_opaque();
         let mut dial = pin!(async {
             sleep(patience).await;
             Box::pin(proxy.upstream.tunnel(&target)).await
@@ -232,7 +231,7 @@ impl Tunnel {
         let engine = &self.proxy.engine;
         let Some(scheme) = scheme else {
             ensure!(
-                engine.admits_opaque(&self.target),
+                engine.admits_opaque(),
                 "it does not speak HTTP, and the policies allow nothing else there"
             );
             return Ok(None);

@@ -80,14 +80,14 @@ impl Http1 {
 
     pub async fn send(
         mut self: Box<Self>,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
         pass: &Pass,
         pool: &Arc<Pool>,
     ) -> Result<Response<Body>, Failure> {
         headers::for_http1(&mut request, &self.target, self.relay.as_ref())
             .map_err(|error| Failure::NotSent(describe(error)))?;
         self.gate.begin(pass);
-        let mut response = pin!(unconstrained(self.sender.try_send_request(request)));
+        let mut response = pin!(unconstrained(self.sender.try_send_request(*request)));
         let result = poll_fn(|cx| {
             self.drive(cx);
             // Only driving can resolve it, so it needs no wake-up of its own.

@@ -14,6 +14,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::gate::Gate;
 use super::pool::Lane;
+use crate::message::wire;
 
 /// Finds a peer that vanished while we wait, and keeps address translation from forgetting us.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -124,7 +125,7 @@ impl AsyncWrite for Stream {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match &mut self.0 {
-            Layer::Tcp(socket) => socket.write(|tcp| tcp.poll_write_vectored(cx, bufs)),
+            Layer::Tcp(socket) => socket.write(|tcp| wire::write(tcp, cx, bufs)),
             Layer::Tls(tls) => Pin::new(tls).poll_write_vectored(cx, bufs),
         }
     }
