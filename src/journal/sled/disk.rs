@@ -62,7 +62,7 @@ impl Disk {
             Err(error) => bail!(damaged(error)),
         };
         let file = File::open(path.join("db"))?;
-        // tmpfs, NFS and ZFS have no such flag, and do not keep one write while losing an earlier.
+        // Some file systems, such as tmpfs, have no such flag.
         #[cfg(target_os = "linux")]
         let _ = ioctl_getflags(&file).and_then(|flags| ioctl_setflags(&file, flags | IFlags::SYNC));
         match db.get(FORMAT)? {
