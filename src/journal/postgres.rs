@@ -1,7 +1,7 @@
 //! The journal on PostgreSQL, shared by any number of replicas.
 //!
-//! Each request is one call to a function in `schema.sql`. A replica has four in flight at most:
-//! a batch of saves, a batch of reads, a renewal of its lease, and a listing or other chore.
+//! Each request is one statement. A replica has four in flight at most: a batch of saves, a batch
+//! of reads, a renewal of its lease, and a listing or other chore.
 
 mod address;
 mod clock;

@@ -1,8 +1,8 @@
 -- Format 1 of the journal. Times are microseconds since 1970.
 --
--- Each request of a replica is one call to a function here, so it is one round trip and one
--- transaction: it needs no session, and a replica that stalls holds no lock. Locks are taken in one
--- order: a replica's own row, then records by id, then keys by key.
+-- Each request of a replica is one statement, most often a call to a function here, so it is one
+-- round trip and one transaction: it needs no session, and a replica that stalls holds no lock. Locks
+-- are taken in one order: a replica's own row, then records by id, then keys by key.
 --
 -- A server caches a function's plans, perhaps from when the tables were empty, so the functions
 -- that search them rule out every plan but the index.
@@ -172,42 +172,6 @@ BEGIN
     UNION ALL
     SELECT 'a', int8send(replica), '' FROM onceward.replicas
     WHERE replica = ANY (whose) AND alive_until >= least(judged, onceward.micros(now()));
-END $$;
-
--- Up to `page` records in a range of ids, newest first, that may match. A null matches anything.
--- To bound its work it stops after `slice` ids, and returns the last, match or not, as `cut`.
-CREATE FUNCTION onceward.scan(
-    since bytea, below bytea, least_random bytea, most_random bytea, its_status smallint,
-    its_tool integer, its_agent integer, its_workflow integer, its_key integer,
-    sweeps boolean[], statuses smallint[], page bigint, slice bigint
-) RETURNS TABLE (name bytea, cut boolean, value bytea) LANGUAGE plpgsql STABLE
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET jit = off AS $$
-BEGIN
-    RETURN QUERY
-    WITH unresolved AS MATERIALIZED (
-        SELECT id, status, tool, agent, workflow, key, caller_key FROM onceward.records
-        WHERE needed_until IS NULL AND sweep = ANY (sweeps) AND status = ANY (statuses)
-    ), candidates AS (
-        -- One of the two runs: the first if unresolved statuses were named.
-        (SELECT *, false AS is_last FROM unresolved
-         WHERE cardinality(statuses) > 0 AND id >= since AND id < below ORDER BY id DESC)
-        UNION ALL
-        (SELECT id, status, tool, agent, workflow, key, caller_key,
-                row_number() OVER (ORDER BY id DESC ROWS UNBOUNDED PRECEDING) = slice
-         FROM onceward.records
-         WHERE cardinality(statuses) = 0 AND id >= since AND id < below ORDER BY id DESC LIMIT slice)
-    )
-    SELECT c.id, c.is_last, (SELECT body FROM onceward.records r WHERE r.id = c.id)
-    FROM candidates c
-    WHERE c.is_last
-       OR (its_key IS NULL OR its_key IN (c.key, c.caller_key))
-      AND (its_workflow IS NULL OR c.workflow = its_workflow)
-      AND (its_agent IS NULL OR c.agent = its_agent)
-      AND (its_tool IS NULL OR c.tool = its_tool)
-      AND (its_status IS NULL OR c.status = its_status)
-      AND (least_random IS NULL OR substring(c.id FROM 9) BETWEEN least_random AND most_random)
-    LIMIT page;
 END $$;
 
 CREATE FUNCTION onceward.tally(its_status smallint, OUT total bigint, OUT oldest bigint)
