@@ -28,10 +28,11 @@ GROUPS: dict[str, Callable[[Rig], None]] = {
     "commands": commands.every_command,
     "postgres": rivals.postgres,
     "million": records.million,
+    "shared": records.million_shared,
     "restate": rivals.restate,
     "soak": records.soak,
 }
-ON_REQUEST = ("million", "restate", "soak")
+ON_REQUEST = ("million", "shared", "restate", "soak")
 
 
 def parse() -> tuple[list[str], Options]:
@@ -47,7 +48,7 @@ def parse() -> tuple[list[str], Options]:
     parser.add_argument("groups", nargs="*", metavar="GROUP", help="without any, all but those on request")
     parser.add_argument("--seconds", type=int, default=3, help="length of one run (3)")
     parser.add_argument("--repeats", type=int, default=3, help="runs that each median is taken over (3)")
-    parser.add_argument("--records", type=int, default=1_000_000, help="size of the journal in `million`")
+    parser.add_argument("--records", type=int, default=1_000_000, help="size of the journal in `million` and `shared`")
     parser.add_argument("--soak-seconds", type=int, default=1200, help="length of `soak` (1200)")
     parser.add_argument("--dir", type=Path, default=Path("/var/tmp"), help="a folder on the disk to measure (/var/tmp)")
     parser.add_argument("--check-arguments", action="store_true", help=argparse.SUPPRESS)

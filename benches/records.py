@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import database
 import servers
 from commands import time_command
 from load import WRITE, measure, race, send_once, times
-from rig import MB, Invalid, Rig, Server, fetch, timed
+from rig import MB, Invalid, Rig, Server, fetch, run, timed
 from servers import HTTP_PORT, admin_get
 
 # One record of its own kind, made first, so that each filter has the furthest to look.
@@ -32,19 +33,27 @@ def disk(server: Server) -> int:
     return blocks * 512
 
 
+def fill(rig: Rig, server: Server) -> tuple[str, float]:
+    """Returns the id of the rare record, and how many there are."""
+    rare, count = send_once(server, RARE), 1.0
+    while count < rig.options.records:
+        count += measure([server], WRITE, rig.options.seconds).requests
+    return rare, count
+
+
+def report_disk(rig: Rig, label: str, each: float, target: str = "") -> None:
+    answer = len(fetch(f"http://127.0.0.1:{HTTP_PORT}/small"))
+    rig.row(f"{label}: disk", f"{each - answer:,.0f} B each beyond the answer's {answer} B body", target=target)
+
+
 def million(rig: Rig) -> None:
     """Disk, restart, speed, `ls` filters and console pages with a million records."""
     full = servers.onceward(rig)
-    rare = send_once(full, RARE)
-    count = 1.0
-    while count < rig.options.records:
-        count += measure([full], WRITE, rig.options.seconds).requests
+    rare, count = fill(rig, full)
     label = f"{count:,.0f} records"
     memory = full.memory()
     time.sleep(2)
-    answer, each = len(fetch(f"http://127.0.0.1:{HTTP_PORT}/small")), disk(full) / count
-    text = f"{each - answer:,.0f} B each beyond the answer's {answer} B body"
-    rig.row(f"{label}: disk", text, target="at most 1,024 B")
+    report_disk(rig, label, disk(full) / count, "at most 1,024 B")
     rig.row(f"{label}: peak memory while writing them", f"{memory:.0f} MB")
 
     # A restart is slowest straight after writes.
@@ -61,6 +70,22 @@ def million(rig: Rig) -> None:
     grown, empty = race(rig, (full, WRITE), (servers.onceward(rig), WRITE))
     rig.row(f"{label}: durable write", str(grown), f"Empty journal: {empty}", times(grown.rate, empty.rate), "0.8x")
     queries(rig, full, label, rare)
+
+
+def million_shared(rig: Rig) -> None:
+    """Disk, speed, `ls` filters and console pages with a million records on PostgreSQL."""
+    with database.running(rig) as db:
+        full = db.replica(rig)
+        rare, count = fill(rig, full)
+        label = f"{count:,.0f} records on PostgreSQL"
+        size = run([db.programs / "psql", db.url, "-Atc", "select pg_database_size(current_database())"])
+        report_disk(rig, label, int(size) / count)
+        (grown,) = race(rig, (full, WRITE))
+        rig.row(f"{label}: durable write", str(grown))
+        # Filling outruns autovacuum, and a row that it has not reached costs a visit to the table.
+        queries(rig, full, f"{label}, as written", rare)
+        run([db.programs / "psql", db.url, "-c", "vacuum onceward.records"])
+        queries(rig, full, f"{label}, vacuumed", rare)
 
 
 def queries(rig: Rig, full: Server, label: str, rare: str) -> None:

@@ -2,37 +2,27 @@
 
 import json
 import re
-import secrets
 import shutil
-import signal
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 
+import database
 import servers
 from load import WRITE, measure, middle, race, times
 from rig import HERE, Rig, fetch, is_listening, run
-from servers import HTTP_PORT, unprivileged
+from servers import HTTP_PORT
 
 
 def postgres(rig: Rig) -> None:
     """One and three replicas on PostgreSQL, beside pgbench's single-row insert."""
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
-    folder, port = rig.new_folder(), rig.port()
-    run(unprivileged([programs / "initdb", "--no-sync", "--auth=trust", "--username=bench", "data"]), folder)
-    command = unprivileged([programs / "postgres", "-D", "data", "-p", str(port), "-k", ""])
-    database = rig.start("PostgreSQL", port, folder, command, [rig.load_core])
-    url = f"postgres://bench@127.0.0.1:{port}/postgres?sslmode=disable"
-    try:
-        database.wait_for(lambda: "ready to accept" in (folder / "output").read_text())
-        run([programs / "psql", url, "-c", "create table inserts (id bigserial primary key, body text)"])
-        (folder / "insert.sql").write_text("insert into inserts (body) values (repeat('x', 400));\n")
-        (folder / "secret").write_text(secrets.token_hex(32))
-        replicas = [servers.onceward(rig, "--journal", url, "--secret-file", folder / "secret") for _ in range(3)]
+    with database.running(rig) as db:
+        run([db.programs / "psql", db.url, "-c", "create table inserts (id bigserial primary key, body text)"])
+        (db.folder / "insert.sql").write_text("insert into inserts (body) values (repeat('x', 400));\n")
+        replicas = [db.replica(rig) for _ in range(3)]
 
         def pgbench() -> float:
             flags = ["--no-vacuum", "--protocol=prepared", "--client=64", f"--time={rig.options.seconds}"]
-            output = run(rig.pinned([programs / "pgbench", *flags, "--file=insert.sql", url]), folder)
+            output = run(rig.pinned([db.programs / "pgbench", *flags, "--file=insert.sql", db.url]), db.folder)
             return float(re.findall(r"tps = ([\d.]+)", output)[0])
 
         seconds = rig.options.seconds
@@ -40,10 +30,6 @@ def postgres(rig: Rig) -> None:
             (pgbench(), measure(replicas[:1], WRITE, seconds), measure(replicas, WRITE, seconds))
             for _ in range(rig.options.repeats)
         ]
-    finally:
-        # Killing it would leave its backends and shared memory behind.
-        database.process.send_signal(signal.SIGQUIT)
-        database.process.wait()
     inserts, one, three = zip(*rounds, strict=True)
     rate = median(inserts)
     for label, result in (("one replica", middle(one)), ("three replicas on one core", middle(three))):
