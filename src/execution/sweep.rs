@@ -24,7 +24,8 @@ impl Engine {
                         let reading = Instant::now();
                         let recovered = recover(&self.journal).await;
                         // Unknowns can pile up for weeks, and rereading them must stay cheap.
-                        due = reading + LONGEST_PAUSE.min(reading.elapsed() * 50);
+                        let took = reading.elapsed();
+                        due = reading + LONGEST_PAUSE.min(took * 50).max(took * 5);
                         recovered.and(pruned.map(drop))
                     }
                 };
@@ -41,8 +42,8 @@ impl Engine {
                     }
                     _ => {}
                 }
-                // However much there is to do, it takes a small share of the time.
-                tokio::time::sleep(PAUSE.max(began.elapsed() * 4)).await;
+                // A pause that grew with the round would leave more for the next, without end.
+                tokio::time::sleep(PAUSE).await;
             };
             tokio::select! {
                 () = round => {}

@@ -18,7 +18,7 @@ mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -150,11 +150,11 @@ impl Store for Sled {
     async fn prune(&self, retention: Duration) -> Result<bool, Error> {
         // What this round copies forward waits for another, however short the retention.
         let now = self.now();
-        while self
-            .writer
-            .run(move |writer| writer.tidy(retention, now))
-            .await?
-        {}
+        let mut paused = Some(Instant::now());
+        while let Some(since) = paused {
+            let turn = move |writer: &mut Writer| writer.take_turn(retention, now, since);
+            paused = self.writer.run(turn).await?;
+        }
         Ok(true)
     }
 

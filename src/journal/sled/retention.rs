@@ -1,6 +1,6 @@
 //! The writer's chores: retiring old segments, and tidying up while nothing is being committed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::disk::Area;
 use super::frame::Claimed;
@@ -20,8 +20,25 @@ pub(super) struct Progress {
 }
 
 impl Writer {
+    /// Works for as long as commits have had since its last turn. Dropping a record costs less than
+    /// making it, so this keeps up with batches of any size. Returns when it paused, if there is more.
+    pub fn take_turn(
+        &mut self,
+        retention: Duration,
+        now: Time,
+        paused: Instant,
+    ) -> Result<Option<Instant>, Error> {
+        let (began, share) = (Instant::now(), paused.elapsed());
+        while self.tidy(retention, now)? {
+            if began.elapsed() >= share {
+                return Ok(Some(Instant::now()));
+            }
+        }
+        Ok(None)
+    }
+
     /// Does one short slice of retention's work. Returns whether there is more.
-    pub fn tidy(&mut self, retention: Duration, now: Time) -> Result<bool, Error> {
+    fn tidy(&mut self, retention: Duration, now: Time) -> Result<bool, Error> {
         let shared = self.shared.clone();
         let disk = &shared.disk;
         let (since, oldest, floor) = {
