@@ -144,6 +144,15 @@ impl Index {
         }
     }
 
+    /// Whether a record in this segment has a later version.
+    pub fn has_newer(&self, disk: &Disk, than: &Segment, id: Id) -> Result<bool, Error> {
+        let later = |segment: &Segment| match segment.start > than.start {
+            true => segment.row(disk, id),
+            false => Ok(None),
+        };
+        Ok(self.tail.rows.contains_key(&id) || self.newest_of(later)?.is_some())
+    }
+
     pub fn record(&self, disk: &Disk, id: Id) -> Result<Option<Record>, Error> {
         if let Some((bytes, _)) = self.tail.logged.get(&id) {
             return format::decode(bytes).map(Some);
