@@ -44,6 +44,7 @@ on_both![
     contract::any_text_and_a_large_answer_are_kept_and_found,
     contract::a_save_wakes_a_waiter,
     contract::retention_drops_only_what_is_not_needed,
+    contract::a_record_that_is_needed_again_keeps_its_keys,
     contract::a_closed_sender_is_dead,
     contract::another_secret_is_refused,
     contract::a_newer_format_is_refused,

@@ -195,6 +195,38 @@ pub async fn retention_drops_only_what_is_not_needed(place: Place) {
     assert!(journal.size().await.unwrap() > 0);
 }
 
+pub async fn a_record_that_is_needed_again_keeps_its_keys(place: Place) {
+    let journal = place.open_keeping(Duration::ZERO).await;
+    let long_ago = Time(journal.now().0 - 1_000_000);
+    let ended = |number, keys| record(Id::new(long_ago, number), FAILED, keys);
+    let mut revived = [
+        add(&journal, ended(0, &[0])).await,
+        add(&journal, ended(1, &[1])).await,
+    ];
+    // On sled, one ends up in a later segment than its key, and the other in the tail.
+    for (round, record) in (1..).zip(&mut revived) {
+        for number in 0..100 {
+            add(&journal, ended(round * 100 + number, &[])).await;
+        }
+        record.keep = DAY;
+        journal.swap(record, Vec::new()).await.unwrap();
+    }
+    // sled rounds the end of a record's life up to a second.
+    let over = journal.now() + Duration::from_secs(1);
+    until("their first versions to expire", async || {
+        journal.now() > over
+    })
+    .await;
+    until("the rest to go", async || {
+        journal.prune().await.unwrap();
+        stored(&journal).await.len() == revived.len()
+    })
+    .await;
+    for (number, record) in (0..).zip(&revived) {
+        assert_eq!(holder_of(&journal, number).await, Some(record.id));
+    }
+}
+
 pub async fn a_closed_sender_is_dead(place: Place) {
     let journal = place.open().await;
     let before = journal.sender();
