@@ -13,6 +13,8 @@ mod log;
 mod retention;
 mod scan;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod worker;
 mod writer;
 

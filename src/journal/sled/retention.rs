@@ -123,36 +123,3 @@ const SHORTEST_TAIL: Duration = Duration::from_millis(if cfg!(test) { 1 } else {
 /// Waiting for most of a segment to expire saves copying, but holds up the segments after it.
 const LONGEST_DELAY: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 24 * 3600 });
 const SLICE: usize = 128;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::call::Subject;
-    use crate::operation::{Outcome, State};
-
-    #[test]
-    fn a_turn_is_as_long_as_the_wait_for_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut writer, shared) = super::super::recover(folder.path(), "seal").unwrap();
-        let outcome = Outcome::Failed;
-        for number in 0..400 {
-            let id = Id::new(Time(1), number);
-            let mut record = Record::new(id, Subject::default(), State::NotApplied { outcome });
-            record.version = 1;
-            let write = Write::new(&record, 0, Vec::new()).unwrap();
-            assert_eq!(writer.apply(vec![write]).unwrap(), [Ok(())]);
-        }
-        let segments = || shared.index.read().segments.len();
-        let (backlog, hour) = (segments(), Duration::from_secs(3600));
-        let later = shared.clock.now() + hour;
-        assert!(backlog > 5);
-
-        let no_wait = writer.take_turn(Duration::ZERO, later, Instant::now() + hour);
-        assert!(no_wait.unwrap().is_some());
-        assert_eq!(segments(), backlog);
-
-        let long_wait = writer.take_turn(Duration::ZERO, later, Instant::now() - hour);
-        assert_eq!(long_wait.unwrap(), None);
-        assert!(segments() <= 1, "only what was the tail may be left");
-    }
-}
