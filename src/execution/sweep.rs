@@ -23,7 +23,8 @@ impl Engine {
                     pruned => {
                         let reading = Instant::now();
                         let recovered = recover(&self.journal).await;
-                        // Unknowns can pile up for weeks, and rereading them must stay cheap.
+                        // Unknowns can pile up for weeks, and rereading them must stay cheap: a
+                        // fiftieth of the time, or up to a fifth if that would leave them too long.
                         let took = reading.elapsed();
                         due = reading + LONGEST_PAUSE.min(took * 50).max(took * 5);
                         recovered.and(pruned.map(drop))

@@ -34,7 +34,7 @@ struct StoredFilter {
 }
 
 /// Where a record's latest version is, and enough of it to rule it out of a scan.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
     pub id: Id,
     pub frame: u64,
